@@ -37,6 +37,10 @@ class Event:
         fields = {"operation": self.operation, **vars(self)}
         return fields | {name: {**vars(value)} for name, value in fields.items() if type(value) is Zones}
 
+    def __str__(self) -> str:
+        own = {k: v for k, v in vars(self).items() if k not in Event.__annotations__ and v is not None}
+        return " ".join([f"{self.operation} step={self.step}", *(f"{k}={v}" for k, v in own.items())])
+
 
 @dataclass(frozen=True, kw_only=True)
 class MeterEvent(Event):
@@ -255,9 +259,6 @@ class TrimEvent(Event):
     frame_cut: bool
     """Whether messages that were added around the history lost their middles."""
 
-    def __str__(self) -> str:
-        return f"trim step={self.step} documents={self.documents} frame_cut={self.frame_cut}"
-
 
 @dataclass(frozen=True, kw_only=True)
 class RepairEvent(Event):
@@ -270,9 +271,45 @@ class RepairEvent(Event):
     missing_opening: bool
     """Whether a user line had to be put first."""
 
-    def __str__(self) -> str:
-        return (
-            f"repair step={self.step} orphan_results={self.orphan_results} "
-            f"duplicate_results={self.duplicate_results} missing_results={self.missing_results} "
-            f"missing_opening={self.missing_opening}"
-        )
+
+@dataclass(frozen=True, kw_only=True)
+class RecallEvent(Event):
+    """The agent read left-out messages back with the recall tool."""
+
+    operation: Literal["recall"] = field(default="recall", init=False)
+    kind: Literal["ref", "range", "pattern", "fields", "query"]
+    matches: int
+    tokens: int
+    complete: bool
+    """False if more matched than the result had room for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepeatEvent(Event):
+    """The agent again recalled, or read with its own tool, something that was left out."""
+
+    operation: Literal["repeat"] = field(default="repeat", init=False)
+    kind: Literal["recall", "reread"]
+    tool: str
+    times: int
+    tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThrashingEvent(Event):
+    """The agent keeps fetching what compactions leave out. A thread has one at most."""
+
+    operation: Literal["thrashing"] = field(default="thrashing", init=False)
+    repeats: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefusalEvent(Event):
+    """A request was refused, and the caller got an error."""
+
+    operation: Literal["refusal"] = field(default="refusal", init=False)
+    error: str
+    """The error's class."""
+    needed: int | None = None
+    budget: int | None = None
+    """These two are in tokens, and None where they are not known."""

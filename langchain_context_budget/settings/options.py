@@ -15,6 +15,7 @@ class Options(TypedDict, total=False):
     system_zone: int | str | None
     recent_zone: int | str | None
     historical_zone: int | str | None
+    compact_at: int | str | None
     input_price: float
     output_price: float
     cache_read_price: float | None

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from langchain_context_budget.core.budget.limits import SizeSettings
+from langchain_context_budget.core.budget.limits import Size, SizeSettings
 from langchain_context_budget.core.errors import ConfigurationError, env_name
 from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.core.spend.caps import Caps
@@ -21,6 +21,7 @@ from langchain_context_budget.settings.plugins import find_policy, load_callable
 from langchain_context_budget.settings.values import (
     AtLimit,
     Buffer,
+    CompactAt,
     Flag,
     Fraction,
     Lookup,
@@ -62,6 +63,11 @@ class ModelSettings(BaseModel):
     )
     historical_zone: Zone | None = Field(
         None, description="Cap on everything older, pins and labels included. Unset: the rest."
+    )
+    compact_at: CompactAt | None = Field(
+        None,
+        description="Compact before the budget is full, to cut the bill: at a size, or at the moment that is "
+        "`cheapest` at your prices. A large newest step or pin may pass it. Unset: when the budget is full.",
     )
     input_price: Price = Field(0, description="Per million input tokens.")
     output_price: Price = Field(0, description="Per million output tokens.")
@@ -241,6 +247,10 @@ class Settings(BaseSettings, ModelSettings):
                     f"{env_name('input_price')} and {env_name('output_price')}, or use "
                     f"{env_name('max_run_tokens')}."
                 )
+        cheapest = [model for model in prices if _value(self, model, "compact_at") == "cheapest"]
+        # Prices may be given by model alone, and then a model without one is refused when it is called.
+        if cheapest and not any(prices[model].input for model in cheapest):
+            raise _cheapest_needs_prices(cheapest[0])
         for own in prices.values():
             factors = own.long_context_input_factor, own.long_context_output_factor
             if own.long_context_above is None and factors != (1, 1):
@@ -265,6 +275,14 @@ def prices_for(settings: Settings, model: str) -> Prices:
     return Prices(**given)
 
 
+def compact_at_for(settings: Settings, model: str) -> Size | None:
+    """Tokens, a share of the window, `cheapest` or None. `cheapest` is refused for a model with no price."""
+    size: Size | None = _value(settings, model, "compact_at")
+    if size == "cheapest" and not prices_for(settings, model).input:
+        raise _cheapest_needs_prices(model)
+    return size
+
+
 def caps_of(settings: Settings) -> Caps:
     return Caps(**{name: cap for name in Caps._fields if (cap := getattr(settings, name)) is not None})
 
@@ -277,6 +295,14 @@ def origin_of(settings: Settings, name: str) -> str:
 def _value(settings: Settings, model: str, name: str) -> Any:
     override = settings.models.get(model)
     return getattr(override if override and name in override.model_fields_set else settings, name)
+
+
+def _cheapest_needs_prices(model: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{env_name('compact_at')}=cheapest needs the prices of {model or 'the model'}. Set "
+        f"{env_name('input_price')} and {env_name('output_price')}, and for a prompt cache "
+        f"{env_name('cache_read_price')} and {env_name('cache_write_price')}. Or give a size, such as 120k."
+    )
 
 
 def _from_json(value: Any, example: str) -> Any:

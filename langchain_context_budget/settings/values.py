@@ -59,10 +59,18 @@ def _lookup(value: Any) -> Size:
         raise ValueError(f"use on or off, or {error}") from None
 
 
+def _compact_at(value: Any) -> Size:
+    try:
+        return "cheapest" if folded(value) == "cheapest" else _zone(value)
+    except ValueError as error:
+        raise ValueError(f"use cheapest, or {error}") from None
+
+
 def _names(value: Any) -> Any:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
 
 
+CompactAt = Annotated[Size, PlainValidator(_compact_at)]
 Lookup = Annotated[Size, PlainValidator(_lookup)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Tokens = Annotated[int, PlainValidator(_tokens)]

@@ -2,6 +2,8 @@ import pytest
 
 from langchain_context_budget import ConfigurationError, ContextBudgetMiddleware, Settings
 from langchain_context_budget.settings import Options
+from langchain_context_budget.settings.per_run import overridden
+from langchain_context_budget.settings.settings import compact_at_for
 from tests.support.agents import rig
 from tests.support.conversations import history
 
@@ -54,6 +56,9 @@ def test_keywords_beside_settings_override_them():
         ("WINDOW", "25%"),
         ("RECENT_ZONE", "0.25"),
         ("RECENT_ZONE", "120%"),
+        ("COMPACT_AT", "cheap"),
+        ("COMPACT_AT", "0"),
+        ("COMPACT_AT", "0.5"),
         ("COMPACT_TO", "1.5"),
         ("INPUT_PRICE", "nan"),
         ("MODE", "loud"),
@@ -110,3 +115,20 @@ def test_a_misspelt_keyword_is_refused_with_the_nearest_name():
 
 def test_every_setting_is_a_typed_keyword():
     assert set(Options.__annotations__) == {*Settings.model_fields, "env_file"}
+
+
+def test_compact_at_can_differ_by_model_and_by_run(monkeypatch):
+    assert compact_at_for(Settings(), "any") is None
+    monkeypatch.setenv("CONTEXT_BUDGET_COMPACT_AT", "120K")
+    settings = Settings(models={"a": {"compact_at": " Cheapest", "input_price": 3}, "b": {"window": "1m"}})
+    assert [compact_at_for(settings, model) for model in "abc"] == ["cheapest", 120_000, 120_000]
+    assert compact_at_for(overridden(settings, {"compact_at": "50%"}), "b") == "50%"
+
+
+def test_cheapest_without_prices_names_what_to_set():
+    with pytest.raises(ConfigurationError, match=r"cheapest needs .* Set CONTEXT_BUDGET_INPUT_PRICE"):
+        ContextBudgetMiddleware(compact_at="cheapest")
+    settings = Settings(compact_at="cheapest", models={"priced": {"input_price": 3}})
+    assert compact_at_for(settings, "priced") == "cheapest"
+    with pytest.raises(ConfigurationError, match="needs the prices of other"):
+        compact_at_for(settings, "other")

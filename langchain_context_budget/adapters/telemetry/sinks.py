@@ -17,7 +17,14 @@ from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.adapters.telemetry import tracing
 from langchain_context_budget.adapters.telemetry.terminal import printable
-from langchain_context_budget.core.events import EVENT_FORMAT, CompactionEvent, Event, LookupEvent, UsageEvent
+from langchain_context_budget.core.events import (
+    EVENT_FORMAT,
+    CompactionEvent,
+    Event,
+    LookupEvent,
+    ThrashingEvent,
+    UsageEvent,
+)
 from langchain_context_budget.core.reporter import FinishedCall
 from langchain_context_budget.core.request import Origin, Target
 from langchain_context_budget.settings import Settings
@@ -48,6 +55,11 @@ _WARNINGS = {
     "BedrockPromptCachingMiddleware) after ContextBudgetMiddleware, or pass cache_control. If it is marked, "
     "something early in the prompt changes on every call.",
 }
+_THRASHING = (
+    "The agent in {thread} is thrashing: {repeats:,} times it has fetched again what a compaction left out. "
+    "Give it more room (raise CONTEXT_BUDGET_WINDOW, or CONTEXT_BUDGET_COMPACT_AT if that is set), keep what "
+    "it needs with in_force_tools or pin(), or use the summarize policy."
+)
 # The longest minimum that any Claude model has for a cached prefix.
 _CACHEABLE_TOKENS = 4_096
 
@@ -160,6 +172,9 @@ def _warnings(event: Event) -> Iterator[tuple[str, str, str]]:
         yield policy, cause, f"The policy {policy} failed ({cause}), so {event.policy} stood in for it."
     elif isinstance(event, LookupEvent) and (failure := event.embeddings_error):
         yield "lookup_embeddings", failure, f"lookup_embeddings failed ({failure}), so BM25 ranks alone."
+    elif isinstance(event, ThrashingEvent):
+        thread = f"thread {event.session_id}" if event.session_id else f"run {event.trace_id}"
+        yield thread, "thrashing", _THRASHING.format(thread=thread, repeats=event.repeats)
 
 
 def _never_cached(event: UsageEvent) -> bool:
