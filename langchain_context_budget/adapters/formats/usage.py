@@ -1,5 +1,6 @@
 """Reads what a server reported for a call: its usage, its model and why it stopped."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeGuard
@@ -23,6 +24,10 @@ _CLIENT_CALLS = {
 _SERVER_BLOCKS = {"server_tool_use", "mcp_tool_use", "mcp_list_tools", "executable_code", "compaction"}
 _SERVER_SUFFIXES = ("_call", "_tool_result", "_execution_result")
 _LARGEST = 10**10
+_STOP_KEYS = ("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason", "done_reason")
+_OUTPUT_LIMIT = {"length", "max_tokens", "max_output_tokens"}
+_FULL_WINDOW = {"context_exceeded", "model_context_window_exceeded", "model_length"}
+_REPEATED = re.compile(r"^(.{1,40}?)\1+$")
 
 
 def read_usage(reply: AIMessage) -> Usage | None:
@@ -84,13 +89,21 @@ def served_model(reply: BaseMessage | None) -> object:
     return metadata.get("model_name") or metadata.get("model")
 
 
+def was_cut_off(reply: AIMessage) -> bool:
+    """Whether the reply stopped at its output limit or at the end of the window."""
+    return not _stop_reasons(reply).isdisjoint(_OUTPUT_LIMIT | _FULL_WINDOW)
+
+
 def window_exhausted(reply: AIMessage) -> bool:
     """Whether the reply stopped because input and output together filled the window."""
+    return not _stop_reasons(reply).isdisjoint(_FULL_WINDOW)
+
+
+def _stop_reasons(reply: AIMessage) -> set[str]:
     metadata = reply.response_metadata
-    return metadata.get("normalized_finish_reason") == "context_exceeded" or any(
-        metadata.get(key) == "model_context_window_exceeded"
-        for key in ("stop_reason", "stopReason", "finish_reason")
-    )
+    reasons = [*map(metadata.get, _STOP_KEYS), _mapping(metadata.get("incomplete_details")).get("reason")]
+    # LangChain joins the strings of a stream's chunks, and some gateways give the reason in two of them.
+    return {_REPEATED.sub(r"\1", reason.lower()) for reason in reasons if isinstance(reason, str)}
 
 
 def _usage(

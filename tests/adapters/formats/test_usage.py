@@ -1,9 +1,15 @@
 import pytest
 from langchain_core.messages import AIMessage
 
-from langchain_context_budget.adapters.formats.usage import read_openai_usage, read_usage, window_exhausted
+from langchain_context_budget.adapters.formats.usage import (
+    read_openai_usage,
+    read_usage,
+    was_cut_off,
+    window_exhausted,
+)
 from langchain_context_budget.core.request import Usage
 from tests.support.wire import clients, replies
+from tests.support.wire.loopback import event_stream
 
 SEARCH = [
     {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}},
@@ -117,3 +123,54 @@ def test_a_reply_cut_off_by_the_window_is_told_from_one_cut_off_by_its_cap(reply
         is expected
     )
     assert window_exhausted(reply(clients.bedrock, {**replies.bedrock(9), "stopReason": reason})) is expected
+
+
+def chat_ending(reason):
+    body = replies.chat(9) | {"system_fingerprint": "fp"}
+    body["choices"][0]["finish_reason"] = reason
+    return body
+
+
+def gemini_ending(reason):
+    body = replies.gemini(9)
+    body["candidates"][0]["finishReason"] = reason
+    return body
+
+
+def responses_ending(reason):
+    return replies.responses(9) | {"status": "incomplete", "incomplete_details": {"reason": reason}}
+
+
+@pytest.mark.parametrize(
+    ("client", "ending", "cut", "other"),
+    [
+        (clients.openai_chat, chat_ending, "length", "content_filter"),
+        (clients.deepseek, chat_ending, "length", "stop"),
+        (clients.openrouter, chat_ending, "length", "stop"),
+        (clients.mistral, chat_ending, "length", "stop"),
+        (clients.mistral, chat_ending, "model_length", "error"),
+        (clients.openai_responses, responses_ending, "max_output_tokens", "content_filter"),
+        (clients.gemini, gemini_ending, "MAX_TOKENS", "SAFETY"),
+        (clients.anthropic, lambda r: replies.anthropic(9) | {"stop_reason": r}, "max_tokens", "pause_turn"),
+        (clients.bedrock, lambda r: replies.bedrock(9) | {"stopReason": r}, "max_tokens", "end_turn"),
+        (
+            clients.bedrock,
+            lambda r: replies.bedrock(9) | {"stopReason": r},
+            "model_context_window_exceeded",
+            "tool_use",
+        ),
+        (clients.ollama, lambda r: replies.ollama(9) | {"done_reason": r}, "length", "stop"),
+    ],
+)
+def test_a_cut_off_reply_is_known_in_each_providers_words(reply, client, ending, cut, other):
+    assert was_cut_off(reply(client, ending(cut)))
+    assert not was_cut_off(reply(client, ending(other)))
+
+
+def test_a_stream_that_gives_its_reason_twice_is_still_cut_off(reply):
+    chunk = {"id": "1", "choices": [{"index": 0, "delta": {"role": "assistant"}, "finish_reason": "length"}]}
+    assert was_cut_off(reply(clients.openai_chat, event_stream(chunk, chunk), streaming=True))
+
+
+def test_a_reply_that_gives_no_reason_is_not_cut_off():
+    assert not was_cut_off(AIMessage("", response_metadata={"stop_reason": 128009, "finish_reason": None}))
