@@ -30,11 +30,13 @@ class Event:
     model: str
     node: str | None
     """The graph node, after the subgraphs that hold it: `research/model`."""
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
+    """The user's own, from the `labels` setting."""
 
     def to_dict(self) -> dict[str, Any]:
         """The event as JSON-safe data."""
         # Several times quicker than asdict(self), and this runs on every call.
-        fields = {"operation": self.operation, **vars(self)}
+        fields = {"operation": self.operation, **vars(self), "labels": {**self.labels}}
         return fields | {name: {**vars(value)} for name, value in fields.items() if type(value) is Zones}
 
     def __str__(self) -> str:

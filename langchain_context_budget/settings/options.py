@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
     counter_timeout: float
     calibration_file: str | Path | None
     spike_threshold: float | str
+    labels: Mapping[str, object]
     log_file: str | Path | None
     otel: bool
     capture_dir: str | Path | None

@@ -13,6 +13,7 @@ OVERRIDABLE = {
     *ModelSettings.model_fields,
     *Caps._fields,
     *("models", "on_spend_limit", "mode", "policy", "compact_to", "pin_first", "in_force_tools", "lookup"),
+    "labels",
 }
 
 
@@ -36,9 +37,11 @@ def overridden(settings: Settings, overrides: object) -> Settings:
     }:
         raise ConfigurationError(
             f"per_run returned {name}, which is the same for every run. Give it at construction. A run can "
-            "have its own sizes, prices, caps, policy and mode."
+            "have its own sizes, prices, caps, policy, mode and labels."
         )
     given: Any = {str(name): value for name, value in overrides.items() if value is not None}
+    if isinstance(given.get("labels"), Mapping):
+        given["labels"] = {**settings.labels, **given["labels"]}
     try:
         return settings_from(settings, given)
     except ConfigurationError as error:

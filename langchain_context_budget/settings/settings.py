@@ -1,7 +1,6 @@
 """The settings, and their validation at construction."""
 
 import difflib
-import json
 import os
 import warnings
 from collections.abc import Callable, Iterable
@@ -24,6 +23,7 @@ from langchain_context_budget.settings.values import (
     CompactAt,
     Flag,
     Fraction,
+    Labels,
     Lookup,
     Mode,
     Names,
@@ -32,6 +32,7 @@ from langchain_context_budget.settings.values import (
     Tokens,
     Zone,
     folded,
+    json_like,
 )
 
 COUNTERS = ("estimate", "near_limit", "server")
@@ -85,16 +86,11 @@ class ModelSettings(BaseModel):
     )
     long_context_input_factor: Price = Field(1, description="Multiplies its input and cache prices.")
     long_context_output_factor: Price = Field(1, description="Multiplies its output price.")
-    service_tier_factors: Annotated[dict[str, Price], NoDecode] = Field(
+    service_tier_factors: Annotated[dict[str, Price], NoDecode, json_like('{"flex": 0.5}')] = Field(
         default_factory=dict,
         description="Multiplies every price, by the tier that the reply names. As a variable, JSON: "
         '`{"flex": 0.5}`.',
     )
-
-    @field_validator("service_tier_factors", mode="before")
-    @classmethod
-    def _tiers_from_json(cls, value: Any) -> Any:
-        return _from_json(value, '{"flex": 0.5}')
 
 
 class Settings(BaseSettings, ModelSettings):
@@ -102,7 +98,7 @@ class Settings(BaseSettings, ModelSettings):
 
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True, extra="forbid")
 
-    models: Annotated[dict[str, ModelSettings], NoDecode] = Field(
+    models: Annotated[dict[str, ModelSettings], NoDecode, json_like('{"small": {"window": "8k"}}')] = Field(
         default_factory=dict,
         description="Overrides of the sizes and prices above by model name. As a variable, JSON: "
         '`{"small-model": {"window": "8k"}}`.',
@@ -162,8 +158,13 @@ class Settings(BaseSettings, ModelSettings):
     spike_threshold: Fraction = Field(
         0.25, description="The share of the budget that one source must add in one call to be a spike."
     )
+    labels: Annotated[Labels, NoDecode] = Field(
+        default_factory=dict,
+        description="Your own labels for events, spans and metrics. `per_run` adds to them. As a variable, "
+        'JSON: `{"service": "support"}`.',
+    )
     log_file: Path | None = Field(None, description="Also append events here, as JSON Lines.")
-    otel: Flag = Field(False, description="Emit OpenTelemetry spans. Needs the `otel` extra.")
+    otel: Flag = Field(False, description="Emit OpenTelemetry spans and metrics. Needs the `otel` extra.")
     capture_dir: Path | None = Field(None, description="Record the shape of every request in this folder.")
     capture_content: Flag = Field(False, description="Also store the content of captured requests.")
     on_event: Callable[[Any], object] | None = Field(
@@ -199,11 +200,6 @@ class Settings(BaseSettings, ModelSettings):
         self._origins = origins
         self._check_sizes()
         self._check_prices()
-
-    @field_validator("models", mode="before")
-    @classmethod
-    def _models_from_json(cls, value: Any) -> Any:
-        return _from_json(value, '{"small-model": {"window": "8k"}}')
 
     @field_validator("per_run")
     @classmethod
@@ -303,13 +299,6 @@ def _cheapest_needs_prices(model: str) -> ConfigurationError:
         f"{env_name('input_price')} and {env_name('output_price')}, and for a prompt cache "
         f"{env_name('cache_read_price')} and {env_name('cache_write_price')}. Or give a size, such as 120k."
     )
-
-
-def _from_json(value: Any, example: str) -> Any:
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        raise ValueError(f"give JSON such as {example}") from None
 
 
 def _suggestion(name: str, known: Iterable[str], spell: Callable[[str], str] = str) -> str:

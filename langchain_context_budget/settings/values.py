@@ -1,7 +1,10 @@
 """How each kind of value may be spelt."""
 
+import json
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
@@ -9,6 +12,9 @@ from langchain_context_budget.core.budget.limits import Size
 
 _SIZE = re.compile(r"(\d+(?:_\d+)*(?:\.\d+)?)\s*([km%]?)", re.ASCII)
 _MULTIPLES = {"": 1, "k": 1_000, "m": 1_000_000}
+_LABEL = re.compile(r"[A-Za-z][\w.]*", re.ASCII)
+# Our own attributes and the exporter's. Prometheus writes a dot as an underscore.
+_TAKEN_LABEL = re.compile(r"(gen_ai|context_budget|otel)[._].*|error[._]type|le")
 
 
 def folded(value: Any) -> Any:
@@ -70,6 +76,33 @@ def _names(value: Any) -> Any:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
 
 
+def _labels(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ValueError('give names with their values, such as {"tenant": "acme"}')
+    for name, label in value.items():
+        if not (isinstance(name, str) and _LABEL.fullmatch(name)):
+            raise ValueError(f"rename {name!r}: use a letter, then letters, digits, dots and underscores")
+        if _TAKEN_LABEL.fullmatch(name):
+            raise ValueError(f"rename {name!r}, since metrics use that name themselves")
+        if not isinstance(label, str | int | float | UUID | None):
+            raise ValueError(f"give text or a number for {name!r}")
+    # None is left out, so that a run with no tenant needs no code of its own in `per_run`.
+    return {name: str(label) for name, label in value.items() if label is not None}
+
+
+def json_like(example: str) -> BeforeValidator:
+    """Reads a mapping that is given as JSON text, as a variable must give it."""
+
+    def read(value: Any) -> Any:
+        try:
+            return json.loads(value) if isinstance(value, str) else value
+        except (ValueError, RecursionError):
+            raise ValueError(f"give JSON such as {example}") from None
+
+    return BeforeValidator(read)
+
+
+Labels = Annotated[dict[str, str], BeforeValidator(_labels), json_like('{"tenant": "acme"}')]
 CompactAt = Annotated[Size, PlainValidator(_compact_at)]
 Lookup = Annotated[Size, PlainValidator(_lookup)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
