@@ -1,7 +1,10 @@
 """Ranks a history's passages against a query, for lookup and for the recall tool alike."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,17 +23,43 @@ EMBEDDINGS_SHARE = 0.5
 MOST_EMBEDDED = 5_000
 CACHED_BYTES = 128_000_000
 QUERY_CHARACTERS = 2_000
+# A model call waits for its lookup, and embeddings clients set no timeout of their own.
+WAIT_SECONDS = 10
+# After a timeout, lookups go without embeddings for this long, or until the late answer comes.
+PAUSE_SECONDS = 60
 
 
 class Embedder:
-    """LangChain `Embeddings`, with a bounded cache of vectors."""
+    """LangChain `Embeddings`, with a time limit and a bounded cache of vectors."""
 
     def __init__(self, embeddings: Any) -> None:
         self._embeddings = embeddings
         self._vectors: LRUCache[int, NDArray[np.float32]] = LRUCache(CACHED_BYTES, lambda v: 200 + v.nbytes)
         self._lock = threading.Lock()
+        self._paused_until = 0.0
 
     def similarities(self, query: str, texts: Sequence[str]) -> Scores:
+        """Raises TimeoutError. The work then goes on, so that a later lookup finds its vectors cached."""
+        if time.monotonic() < self._paused_until:
+            raise TimeoutError
+        outcome: Future[Scores] = Future()
+
+        def work() -> None:
+            try:
+                outcome.set_result(self._compare(query, texts))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # Not an executor, whose threads would keep the process from exiting while a server hangs.
+        threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+        try:
+            return outcome.result(WAIT_SECONDS)
+        except TimeoutError:
+            self._paused_until = time.monotonic() + PAUSE_SECONDS
+            outcome.add_done_callback(lambda _: setattr(self, "_paused_until", 0.0))
+            raise
+
+    def _compare(self, query: str, texts: Sequence[str]) -> Scores:
         with self._lock:
             vectors = {text: self._vectors.get(hash(text)) for text in texts}
         if new := [text for text, vector in vectors.items() if vector is None]:
