@@ -33,6 +33,12 @@ _OVERFLOW_PHRASES = _patterns(
     r"too large for model with <window> maximum context length",
     # llama.cpp
     r"\(<prompt> tokens\) exceeds the available context size \(<window> tokens\)",
+    # llama.cpp, when its slots have filled the cache that they share. That says nothing of the window.
+    r"context size has been exceeded",
+    # llama-cpp-python
+    r"requested tokens \(<prompt>\) exceed context window of <window>",
+    # Text Generation Inference
+    r"`max_new_tokens` must be <= <window>\. Given: <prompt> `inputs` tokens and <output> `max_new_tokens`",
     # vLLM and SGLang
     r"prompt \(length <prompt>\) is longer than the maximum model length of <window>",
     r"\(<prompt> tokens\) is longer than the model's context length \(<window> tokens\)",

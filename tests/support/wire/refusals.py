@@ -50,6 +50,25 @@ OF_INPUT = Overflow(prompt_tokens=5000, input_limit=4000)
 WITH_OUTPUT = Overflow(prompt_tokens=5000, window=4000, output_tokens=200)
 
 OVERFLOWS = {
+    "llama.cpp with a full shared cache": (
+        clients.openai_chat,
+        openai_error("Context size has been exceeded.", 500, type="server_error", code=500),
+        Overflow(),
+    ),
+    "llama-cpp-python": (
+        clients.openai_chat,
+        openai_error("Requested tokens (5000) exceed context window of 4000", 500),
+        OF_WINDOW,
+    ),
+    "text generation inference": (
+        clients.openai_chat,
+        openai_error(
+            "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4000. Given: 5000 "
+            "`inputs` tokens and 200 `max_new_tokens`",
+            422,
+        ),
+        WITH_OUTPUT,
+    ),
     "openai": (
         clients.openai_chat,
         openai_error(LIMIT + "your messages resulted in 5000 tokens.", code=CODE),
