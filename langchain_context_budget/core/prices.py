@@ -7,6 +7,14 @@ from langchain_context_budget.core.request import Usage
 
 
 @dataclass(frozen=True, slots=True)
+class ItemizedUsage(Usage):
+    """The sum over a call in which the vendor made several requests, and bills each by itself."""
+
+    parts: tuple[tuple[str | None, Usage], ...] = ()
+    """Each request's usage, after the model that ran it. None stands for the model that was called."""
+
+
+@dataclass(frozen=True, slots=True)
 class Bill:
     """What one call cost."""
 

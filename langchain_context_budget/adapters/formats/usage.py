@@ -2,15 +2,26 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, TypeGuard
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from langchain_context_budget.core.prices import ItemizedUsage
 from langchain_context_budget.core.request import Usage
 
 # OpenAI's priority and flex tiers prefix the detail keys.
 _TIERS = ("", "priority_", "flex_")
+# These leave the choice of a tier to the vendor.
+_VENDORS_CHOICE = {"auto", "unspecified"}
+_HOUR = "ephemeral_1h_input_tokens"
+_SUMMED = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "cache_write_1h_tokens",
+)
 _ANTHROPIC_INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _CLIENT_CALLS = {
     "tool_call",
@@ -38,24 +49,25 @@ def read_usage(reply: AIMessage) -> Usage | None:
     # as llama.cpp's does.
     if not (_is_count(total) and _is_count(output)) or total == 0:
         return None
-    inputs = _mapping(reported.get("input_token_details"))
+    inputs, raw = (
+        _mapping(reported.get("input_token_details")),
+        _mapping(reply.response_metadata.get("usage")),
+    )
     # Anthropic and Bedrock zero `cache_creation` when they break it down by lifetime.
-    by_lifetime = _sum(inputs, "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
-    raw = _mapping(reply.response_metadata.get("usage"))
-    usage = _usage(
+    by_lifetime = _sum(inputs, "ephemeral_5m_input_tokens", _HOUR)
+    usage = Usage(
         total,
         output,
-        read=_tiered(inputs, "cache_read"),
-        written=by_lifetime or _tiered(inputs, "cache_creation"),
-        hour=_sum(inputs, "ephemeral_1h_input_tokens"),
-        reasoning=_tiered(_mapping(reported.get("output_token_details")), "reasoning"),
-        prompt=_request_size(reply, total),
-        tier=reply.response_metadata.get("service_tier") or raw.get("service_tier"),
+        cache_read_tokens=_tiered(inputs, "cache_read"),
+        cache_write_tokens=by_lifetime or _tiered(inputs, "cache_creation"),
+        cache_write_1h_tokens=_sum(inputs, _HOUR) or _sum(_mapping(raw.get("cache_creation")), _HOUR),
+        reasoning_tokens=_tiered(_mapping(reported.get("output_token_details")), "reasoning"),
+        prompt_tokens=_request_size(reply, total) or None,
+        service_tier=service_tier_in(reply.response_metadata, raw),
     )
+    usage = _reconciled(usage, _sum(reported, "total_tokens"))
     # This is how LangChain marks a reply from its cache.
-    return (
-        replace(usage, from_cache=True) if reported.get("total_cost") == 0 else _with_compactions(usage, raw)
-    )
+    return replace(usage, from_cache=True) if reported.get("total_cost") == 0 else _itemized(usage, raw)
 
 
 def read_openai_usage(usage: Mapping[str, Any], service_tier: object = None) -> Usage | None:
@@ -65,22 +77,35 @@ def read_openai_usage(usage: Mapping[str, Any], service_tier: object = None) -> 
     if not (_is_count(total) and _is_count(output)) or total == 0:
         return None
     inputs = _mapping(usage.get("prompt_tokens_details"))
-    return _usage(
+    read = Usage(
         total,
         output,
-        read=_sum(inputs, "cached_tokens") or _sum(usage, "prompt_cache_hit_tokens"),
-        written=_sum(inputs, "cache_write_tokens"),
-        reasoning=_sum(_mapping(usage.get("completion_tokens_details")), "reasoning_tokens"),
-        prompt=total,
-        tier=service_tier,
+        cache_read_tokens=_sum(inputs, "cached_tokens") or _sum(usage, "prompt_cache_hit_tokens"),
+        cache_write_tokens=_sum(inputs, "cache_write_tokens"),
+        reasoning_tokens=_sum(_mapping(usage.get("completion_tokens_details")), "reasoning_tokens"),
+        prompt_tokens=total,
+        service_tier=_word(service_tier) or service_tier_in(usage),
     )
+    return _reconciled(read, _sum(usage, "total_tokens"))
 
 
 def read_legacy_usage(reply: BaseMessage | None, llm_output: Mapping[str, Any] | None) -> Usage | None:
     """The usage that older integrations report beside the reply. None if the reply has its own."""
     if getattr(reply, "usage_metadata", None):
         return None
-    return read_openai_usage((llm_output or {}).get("token_usage") or {})
+    return read_openai_usage(_mapping(llm_output).get("token_usage") or {}, service_tier_in(llm_output))
+
+
+def service_tier_in(*places: object) -> str | None:
+    """The first tier that a reply's metadata, a call's keywords or a model's fields name."""
+    fields = [*map(_mapping, places)]
+    # Anthropic's fast mode has its own rates, on a tier that it calls standard.
+    if any(place.get("speed") == "fast" for place in fields):
+        return "fast"
+    named = (place.get(key) for place in fields for key in ("service_tier", "serviceTier"))
+    # Bedrock wraps the name in an object, and Google's SDK in an enum.
+    tiers = (_word(_mapping(tier).get("type") or getattr(tier, "value", tier)) for tier in named)
+    return next((tier for tier in tiers if tier and tier not in _VENDORS_CHOICE), None)
 
 
 def served_model(reply: BaseMessage | None) -> object:
@@ -102,43 +127,66 @@ def window_exhausted(reply: AIMessage) -> bool:
 def _stop_reasons(reply: AIMessage) -> set[str]:
     metadata = reply.response_metadata
     reasons = [*map(metadata.get, _STOP_KEYS), _mapping(metadata.get("incomplete_details")).get("reason")]
-    # LangChain joins the strings of a stream's chunks, and some gateways give the reason in two of them.
-    return {_REPEATED.sub(r"\1", reason.lower()) for reason in reasons if isinstance(reason, str)}
+    return set(filter(None, map(_word, reasons)))
 
 
-def _usage(
-    total: int,
-    output: int,
-    *,
-    read: int,
-    written: int,
-    reasoning: int,
-    prompt: int,
-    tier: object,
-    hour: int = 0,
-) -> Usage:
-    if read + written > total:
-        # The cache figures are parts of the total. Larger ones would make the cost negative.
-        read = written = hour = 0
-    named = tier if isinstance(tier, str) else None
-    return Usage(total, output, read, written, reasoning, prompt or None, hour, named)
+def _word(value: object) -> str | None:
+    # LangChain joins the strings of a stream's chunks, and some servers give a field in several of them.
+    return _REPEATED.sub(r"\1", value.lower()) if isinstance(value, str) else None
 
 
-def _with_compactions(usage: Usage, raw: Mapping[str, Any]) -> Usage:
-    """Anthropic bills the requests in which it compacts, but leaves them out of the usage's own figures."""
-    iterations = raw.get("iterations")
-    for part in map(_mapping, iterations if isinstance(iterations, list) else ()):
-        if part.get("type") == "compaction":
-            hour = _sum(_mapping(part.get("cache_creation")), "ephemeral_1h_input_tokens")
-            usage = replace(
-                usage,
-                input_tokens=usage.input_tokens + _sum(part, *_ANTHROPIC_INPUT),
-                output_tokens=usage.output_tokens + _sum(part, "output_tokens"),
-                cache_read_tokens=usage.cache_read_tokens + _sum(part, "cache_read_input_tokens"),
-                cache_write_tokens=usage.cache_write_tokens + _sum(part, "cache_creation_input_tokens"),
-                cache_write_1h_tokens=usage.cache_write_1h_tokens + hour,
-            )
-    return usage
+def _reconciled(usage: Usage, grand_total: int) -> Usage:
+    """The usage with its cache figures inside its input, and its reasoning inside its output."""
+    read, written = usage.cache_read_tokens, usage.cache_write_tokens
+    # xAI, and Gemini behind OpenAI's protocol, count reasoning in the grand total but not in the output.
+    surplus = grand_total - usage.input_tokens - usage.output_tokens
+    if surplus > 0 and (surplus == usage.reasoning_tokens or surplus not in (read, written, read + written)):
+        apart = min(surplus, usage.reasoning_tokens or surplus)
+        usage = replace(
+            usage, output_tokens=usage.output_tokens + apart, reasoning_tokens=usage.reasoning_tokens or apart
+        )
+    if read + written > usage.input_tokens:
+        # They would make the cost negative.
+        return replace(usage, cache_read_tokens=0, cache_write_tokens=0, cache_write_1h_tokens=0)
+    return replace(usage, cache_write_1h_tokens=min(usage.cache_write_1h_tokens, written))
+
+
+def _itemized(usage: Usage, raw: Mapping[str, Any]) -> Usage:
+    """Adds what Anthropic bills but lists only as iterations: compactions, advisors and declined attempts.
+
+    Its own figures cover only the turns of the model that answered.
+    """
+    listed = raw.get("iterations")
+    iterations = [*map(_mapping, listed if isinstance(listed, list) else ())]
+    fallback = next((_model_of(part) for part in iterations if part.get("type") == "fallback_message"), None)
+
+    def is_billed_apart(part: Mapping[str, Any]) -> bool:
+        if part.get("type") not in ("message", "fallback_message"):
+            return bool(part)
+        # An attempt that is declined before any output is free, but for some categories of refusal.
+        return bool(fallback and _model_of(part) != fallback and _sum(part, "output_tokens"))
+
+    apart = [(_model_of(part), _iteration_usage(part)) for part in iterations if is_billed_apart(part)]
+    if not (apart or fallback):
+        return usage
+    parts = ((fallback, usage), *apart)
+    sums = {name: sum(getattr(part, name) for _, part in parts) for name in _SUMMED}
+    return ItemizedUsage(**asdict(usage) | sums, parts=parts)
+
+
+def _iteration_usage(part: Mapping[str, Any]) -> Usage:
+    usage = Usage(
+        _sum(part, *_ANTHROPIC_INPUT),
+        _sum(part, "output_tokens"),
+        cache_read_tokens=_sum(part, "cache_read_input_tokens"),
+        cache_write_tokens=_sum(part, "cache_creation_input_tokens"),
+        cache_write_1h_tokens=_sum(_mapping(part.get("cache_creation")), _HOUR),
+    )
+    return _reconciled(usage, 0)
+
+
+def _model_of(part: Mapping[str, Any]) -> str | None:
+    return model if isinstance(model := part.get("model"), str) else None
 
 
 def _request_size(reply: AIMessage, total: int) -> int:
