@@ -16,12 +16,22 @@ _AT_END = {"iterations", "server_tool_use"}
 
 def keeping_streamed_usage(model: Any) -> Any:
     """A copy whose streamed replies have `response_metadata["usage"]`. Other clients stay as they are."""
-    return with_models_replaced(model, _keeping)
+    copies = []
+
+    def replace(inner: Any) -> Any:
+        if not hasattr(type(inner), _CONVERTER) or _CONVERTER in vars(inner):
+            return inner
+        copies.append(_keeping(inner))
+        return copies[-1]
+
+    replaced = with_models_replaced(model, replace)
+    return replaced if copies else model
 
 
 def _keeping(model: Any) -> Any:
-    if not hasattr(type(model), _CONVERTER) or _CONVERTER in vars(model):
-        return model
+    # These are built on first use. Built here, they are shared by every copy.
+    for client in ("_client", "_async_client"):
+        getattr(model, client, None)
     copy = model.model_copy()
     # The client has no public hook that sees the stream's events.
     vars(copy)[_CONVERTER] = partial(_with_usage, getattr(model, _CONVERTER))
