@@ -86,6 +86,7 @@ class Origin(NamedTuple):
     session_id: str | None
     trace_id: str
     node: str | None
+    labels: Mapping[str, str] = {}
 
 
 def tool_name(schema: Mapping[str, Any]) -> str:

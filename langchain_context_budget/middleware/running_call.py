@@ -52,7 +52,7 @@ class RunningCall:
         tab: Tab | None = None,
     ) -> None:
         """Without a `tab`, the call belongs to no run and no cap applies."""
-        where = origin or current_origin()
+        where = (origin or current_origin())._replace(labels={**runner.settings.labels})
         if take := intercept.get():
             take(runner, request, target, where)
         self._runner, self._model = runner, target.name
