@@ -170,7 +170,7 @@ def _itemized(usage: Usage, raw: Mapping[str, Any]) -> Usage:
     if not (apart or fallback):
         return usage
     parts = ((fallback, usage), *apart)
-    sums = {name: sum(getattr(part, name) for _, part in parts) for name in _SUMMED}
+    sums: dict[str, Any] = {name: sum(getattr(part, name) for _, part in parts) for name in _SUMMED}
     return ItemizedUsage(**asdict(usage) | sums, parts=parts)
 
 

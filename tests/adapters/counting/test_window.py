@@ -1,5 +1,9 @@
+import openai
 import pytest
 
+from langchain_context_budget import ConfigurationError
+from langchain_context_budget.adapters.counting.server import server_for
+from langchain_context_budget.adapters.counting.window import served_window
 from langchain_context_budget.adapters.models.targets import target_for
 from langchain_context_budget.settings.settings import Settings
 from tests.support.wire import clients
@@ -56,3 +60,20 @@ def test_a_server_that_hangs_does_not_delay_the_next_call_too(serve):
     server.respond = server.hang
     assert [window(server, counter_timeout=0.3) for _ in range(3)] == [None] * 3
     assert len(server.received) <= 1
+
+
+@pytest.mark.parametrize("cause", ["HTTP 503", "timed out"])
+def test_a_window_that_is_needed_is_asked_for_again_as_soon_as_the_model_has_loaded(serve, cause):
+    server = serve({})
+    server.respond = server.hang if cause == "timed out" else Answer(503, {"error": {"message": "Loading"}})
+    client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="fake-key")
+
+    def ask(timeout):
+        return served_window(
+            server.url, "loading", lambda: server_for(client, None, {}), timeout, needed=True
+        )
+
+    with pytest.raises(ConfigurationError, match=cause):
+        ask(1)
+    server.respond = {"/props": {"default_generation_settings": {"n_ctx": 8_192}}}
+    assert ask(5) == 8_192
