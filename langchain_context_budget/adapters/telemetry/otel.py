@@ -1,4 +1,4 @@
-"""One OpenTelemetry span for each model call. It holds numbers and names, never content."""
+"""One OpenTelemetry span for each model call, and its metrics. They hold numbers and names, never content."""
 
 from contextlib import AbstractContextManager
 from importlib.metadata import version
@@ -13,6 +13,8 @@ from langchain_context_budget.core.request import Origin, Target
 
 try:
     from opentelemetry import trace
+
+    from langchain_context_budget.adapters.telemetry import metrics
 except ImportError:
     raise ConfigurationError(
         "CONTEXT_BUDGET_OTEL is on, but OpenTelemetry is not installed. "
@@ -32,8 +34,6 @@ _USAGE = {
     "gen_ai.usage.output_tokens": "output_tokens",
     "gen_ai.usage.cache_read.input_tokens": "cache_read_tokens",
     "gen_ai.usage.cache_write.input_tokens": "cache_write_tokens",
-    # The conventions' former name for it, on which dashboards may be built.
-    "gen_ai.usage.cache_creation.input_tokens": "cache_write_tokens",
 }
 
 # A proxy, so the application may set its provider later.
@@ -45,7 +45,9 @@ class CallSpan:
 
     def __init__(self, target: Target, origin: Origin) -> None:
         provider = "azure.ai.openai" if target.on_azure else _PROVIDERS.get(target.provider, target.provider)
+        self._providers = {target.name: provider}
         attributes = {
+            **origin.labels,
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": provider,
             "gen_ai.request.model": target.name,
@@ -63,6 +65,8 @@ class CallSpan:
         return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
 
     def note(self, event: Event) -> None:
+        # Notes may be written by another model, whose provider is not known here.
+        metrics.record(event, self._providers.get(event.model) or "unknown")
         found = attributes_of(event, ".")
         if isinstance(event, MeterEvent):
             self._span.set_attributes(_named(found | {"step": event.step}, "context_budget."))

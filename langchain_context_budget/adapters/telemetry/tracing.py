@@ -54,5 +54,6 @@ def _metadata(events: Sequence[Event]) -> dict[str, Scalar]:
     for event in events:
         if prefix := _PREFIXES.get(type(event)):
             metadata |= {prefix + name: value for name, value in attributes_of(event, "_").items()}
+            metadata |= {f"context_budget_label_{name}": label for name, label in event.labels.items()}
             metadata["context_budget_step"] = event.step
     return metadata

@@ -45,7 +45,7 @@ def spans(exporter):
 
 
 def test_each_call_is_one_span_with_its_events_figures(spans):
-    agent = rig(reading_script(15), otel=True, input_price=2)
+    agent = rig(reading_script(15), otel=True, input_price=2, labels={"tenant": "acme"})
     agent.run()
 
     meters, bills = agent.events.of("context_meter"), agent.events.of("usage")
@@ -53,6 +53,7 @@ def test_each_call_is_one_span_with_its_events_figures(spans):
     for span, meter, bill, count in zip(spans(), meters, bills, agent.model.counts, strict=True):
         assert (span.name, span.kind) == ("chat scripted", trace.SpanKind.CLIENT)
         expected = {
+            "tenant": "acme",
             "gen_ai.conversation.id": "t",
             "gen_ai.usage.input_tokens": count,
             "context_budget.step": meter.step,
@@ -90,7 +91,6 @@ def test_a_real_clients_call_has_the_conventions_names_and_no_made_up_ones(spans
         "gen_ai.usage.output_tokens": 3,
         "gen_ai.usage.cache_read.input_tokens": 0,
         "gen_ai.usage.cache_write.input_tokens": 0,
-        "gen_ai.usage.cache_creation.input_tokens": 0,
     }
     known = {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
     # This name is newer than the Python package of the conventions.
