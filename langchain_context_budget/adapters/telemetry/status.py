@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages, messages_from_dict
 
 from langchain_context_budget.adapters.telemetry.terminal import zone_bar
 from langchain_context_budget.core.conversation.history import History
+from langchain_context_budget.core.conversation.parts import role_of
 from langchain_context_budget.core.errors import InputError
 from langchain_context_budget.core.events import Zones
-from langchain_context_budget.core.state.stamp import Compacted, Sent, Stamp, Totals, read_stamp
+from langchain_context_budget.core.state.stamp import BILL_KEY, Compacted, Sent, Stamp, Totals, read_stamp
 from langchain_context_budget.core.state.store import ReplyStore
+
+_NOT_METERED = "not metered: no reply in this thread came through ContextBudgetMiddleware or with_budget"
 
 
 class Status(dict[str, Any]):
@@ -18,10 +21,13 @@ class Status(dict[str, Any]):
 
     def __str__(self) -> str:
         step, total, budget, bill = self["step"], self["total"], self["budget"], self["bill"]
+        if not step:
+            return "no model call yet" if total == 0 else _NOT_METERED
+        notes = f" unmetered_replies={count}" if (count := self["unmetered_replies"]) else ""
         drawn = budget and self["zones"] and zone_bar(step, Zones(**self["zones"]), budget)
         return (
             f"{drawn or f'{step:>3} {total:,} tokens'}  compactions={len(self['compactions'])} "
-            f"billed={bill['input_tokens'] + bill['output_tokens']:,} cost={bill['cost']:.4f}"
+            f"billed={bill['input_tokens'] + bill['output_tokens']:,} cost={bill['cost']:.4f}{notes}"
         )
 
 
@@ -30,8 +36,11 @@ def context_status(messages: Iterable[BaseMessage | Mapping[str, Any]]) -> dict[
 
     Takes the stored messages, or the dicts that a LangGraph server gives for them.
     """
-    store = ReplyStore(History([*map(_readable, messages)]))
+    store = ReplyStore(history := History([*map(_readable, messages)]))
     stamps = [stamp for _, data in store.newest_first() if (stamp := read_stamp(data))]
+    # The message that ends a run at a spending cap holds a bill, and is no model's reply.
+    replies = sum(role_of(m) == "ai" and BILL_KEY not in m.response_metadata for m in history.since(0))
+    unknown = replies and not stamps
     last = stamps[0] if stamps else None
     sent, zones = last.sent if last else Sent(0, 0, 0, 0), None
     if last and last.recent is not None:
@@ -39,12 +48,13 @@ def context_status(messages: Iterable[BaseMessage | Mapping[str, Any]]) -> dict[
         zones = vars(Zones(system, last.recent, sum(sent) - system - last.recent, last.response_buffer or 0))
     return Status(
         step=last.step if last else 0,
-        total=sum(sent),
+        total=None if unknown else sum(sent),
         budget=last.budget if last else None,
         zones=zones,
-        sources=sent._asdict(),
+        sources=None if unknown else sent._asdict(),
         compactions=[{"step": s.step, **figures} for s in reversed(stamps) for figures in _compactions(s)],
         bill=max(store.bills(), default=Totals())._asdict(),
+        unmetered_replies=max(replies - len(stamps), 0),
     )
 
 
@@ -56,9 +66,17 @@ def _compactions(stamp: Stamp) -> list[dict[str, Any]]:
 
 
 def _readable(message: object) -> BaseMessage:
-    if isinstance(message, Mapping):
-        metadata = message.get("response_metadata")
-        return AIMessage("", response_metadata=metadata if isinstance(metadata, dict) else {})
-    if not isinstance(message, BaseMessage):
+    if isinstance(message, BaseMessage):
+        return message
+    if not isinstance(message, Mapping):
         raise InputError(f"Expected messages, not {type(message).__name__}. Pass the state's `messages`.")
-    return message
+    fields = {"content": "", **message}
+    try:
+        if "type" in fields:
+            return messages_from_dict([{"type": fields["type"], "data": fields}])[0]
+        return convert_to_messages([fields])[0]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        # Not the error's own text, which quotes the message.
+        raise InputError(
+            "One of the dicts is not a message. Pass the state's `messages` unchanged."
+        ) from None

@@ -2,11 +2,13 @@ import json
 from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import messages_from_dict
 
 from langchain_context_budget import InputError, budget_bar, context_status
 from tests.support.agents import rig
 from tests.support.conversations import reading_script
+from tests.support.models import ScriptedModel
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -36,9 +38,33 @@ def test_a_thread_of_format_1_gives_what_it_stored():
 
 
 @pytest.mark.parametrize("stamp", [None, "x", [2], [2, 0, None, "x"], {"format": 9}])
-def test_a_thread_with_no_readable_stamp_is_empty(stamp):
+def test_a_thread_with_no_readable_stamp_has_no_known_size(stamp):
     status = context_status([{"type": "ai", "response_metadata": {"context_budget": stamp}}, {"type": "ai"}])
-    assert str(status) == "  0 0 tokens  compactions=0 billed=0 cost=0.0000"
+    assert (status["total"], status["sources"], status["unmetered_replies"]) == (None, None, 2)
+    assert str(status).startswith("not metered")
+
+
+def test_a_thread_with_no_reply_is_empty():
+    status = context_status([{"role": "user", "content": "Hello"}])
+    assert (str(status), status["total"], status["unmetered_replies"]) == ("no model call yet", 0, 0)
+
+
+async def test_replies_that_the_figures_miss_are_counted():
+    before = await create_agent(ScriptedModel()).ainvoke({"messages": ["Hello"]})
+    assert str(context_status(before["messages"])).startswith("not metered")
+    after = await rig().agent.ainvoke({"messages": [*before["messages"], "Go on."]})
+    assert str(context_status(after["messages"])).endswith(" unmetered_replies=1")
+
+
+def test_the_message_that_ends_a_run_at_a_cap_is_no_unmetered_reply():
+    stored = rig(reading_script(15), max_run_tokens=3_000, on_spend_limit="end").run()
+    assert "spending limit" in stored[-1].text and context_status(stored)["unmetered_replies"] == 0
+
+
+def test_a_dict_that_is_no_message_is_refused_without_its_text():
+    with pytest.raises(InputError, match="not a message") as refusal:
+        context_status([{"type": "letter", "content": "SECRET"}])
+    assert "SECRET" not in str(refusal.value)
 
 
 def test_the_whole_state_is_refused():
