@@ -6,16 +6,14 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import AIMessage
-from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.graph import add_messages
 
+from langchain_context_budget.adapters.delta_state import MESSAGES
 from langchain_context_budget.core.errors import InputError
 from langchain_context_budget.lab.inputs.conversation import Conversation, conversation_from, numbered
 from langchain_context_budget.lab.wording import listed
@@ -152,14 +150,17 @@ def _with_carried(one: Conversation, ids: set[str | None]) -> Conversation:
 
 
 def _messages(saver: BaseCheckpointSaver[Any], thread: str, namespace: str) -> Any:
+    """The thread's messages as `graph.get_state` gives them."""
     newest = saver.get_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": namespace}})
-    if newest is None or "messages" not in newest.checkpoint["channel_versions"]:
+    if newest is None:
         return None
-    channel = DeltaChannel[Any](lambda state, writes: reduce(add_messages, writes, state))
-    if (stored := newest.checkpoint["channel_values"].get("messages")) is not None:
-        return channel.from_checkpoint(stored).get()
-    # A delta channel, as deepagents uses, stores a snapshot now and then, and only the writes in between.
-    history = saver.get_delta_channel_history(config=newest.config, channels=["messages"])["messages"]
-    channel = channel.from_checkpoint(history.get("seed"))
-    channel.replay_writes(history["writes"])
+    stored, writes = newest.checkpoint["channel_values"].get("messages"), []
+    if stored is None and "messages" in newest.checkpoint["channel_versions"]:
+        # A delta channel stores a snapshot now and then, and only the writes in between.
+        history = saver.get_delta_channel_history(config=newest.config, channels=["messages"])["messages"]
+        stored, writes = history.get("seed"), history["writes"]
+    # What finished nodes wrote while another node of their step waits for a person, or has failed.
+    pending = [write for write in newest.pending_writes or () if write[1] == "messages"]
+    channel = MESSAGES.from_checkpoint(stored)
+    channel.replay_writes([*writes, *pending])
     return channel.get()
