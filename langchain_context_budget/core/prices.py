@@ -1,9 +1,12 @@
 """What tokens cost."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from langchain_context_budget.core.request import Usage
+
+# What a cache write costs over plain input, at the vendors that report writes: for minutes, and for an hour.
+WRITE_FACTOR, HOUR_WRITE_FACTOR = 1.25, 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +43,29 @@ class Prices:
     long_context_input_factor: float = 1.0
     long_context_output_factor: float = 1.0
     service_tier_factors: Mapping[str, float] = field(default_factory=dict, hash=False)
+    dearest_given: float = 0.0
+    """The highest input or write price that the user set. The others may never apply to this model."""
+    by_model: Mapping[str, "Prices"] = field(default_factory=dict, hash=False)
+    """For a model that the vendor brings into a call. Under "" are the general prices."""
 
     def bill(self, usage: Usage) -> Bill:
+        parts = usage.parts if isinstance(usage, ItemizedUsage) else ((None, usage),)
+        bills = [self._of(model)._bill(part, usage.service_tier) for model, part in parts]
+        return Bill(*map(sum, zip(*map(astuple, bills), strict=True)))
+
+    def most_for_input(self, tokens: int) -> float:
+        """At the dearest rate, since only the reply tells what was cached and which tier served it."""
+        rate = self.dearest_given * self._length_factors(tokens)[0]
+        return tokens * rate * max([1, *self.service_tier_factors.values()]) / 1e6
+
+    def _of(self, model: str | None) -> "Prices":
+        """A model with no price is billed as the one that was called, so that it is never free."""
+        known = (self.by_model.get(model), self.by_model.get("")) if model else ()
+        return next((prices for prices in known if prices and (prices.input or prices.output)), self)
+
+    def _bill(self, usage: Usage, service_tier: str | None) -> Bill:
         read, written, hour = usage.cache_read_tokens, usage.cache_write_tokens, usage.cache_write_1h_tokens
-        tier = self.service_tier_factors.get(usage.service_tier or "", 1)
+        tier = self.service_tier_factors.get(service_tier or "", 1)
         inputs, outputs = self._length_factors(usage.prompt_tokens or usage.input_tokens)
         cache = read * self.cache_read + (written - hour) * self.cache_write + hour * self.cache_write_1h
         return Bill(
@@ -51,11 +73,6 @@ class Prices:
             output=usage.output_tokens * self.output * outputs * tier / 1e6,
             cache=cache * inputs * tier / 1e6,
         )
-
-    def most_for_input(self, tokens: int) -> float:
-        """At the dearest rate, since only the reply tells what was cached and which tier served it."""
-        rate = max(self.input, self.cache_write, self.cache_write_1h) * self._length_factors(tokens)[0]
-        return tokens * rate * max([1, *self.service_tier_factors.values()]) / 1e6
 
     def _length_factors(self, tokens: int) -> tuple[float, float]:
         if self.long_context_above and tokens > self.long_context_above:

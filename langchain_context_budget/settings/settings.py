@@ -4,7 +4,8 @@ import difflib
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from langchain_context_budget.core.budget.limits import Size, SizeSettings
 from langchain_context_budget.core.errors import ConfigurationError, env_name
-from langchain_context_budget.core.prices import Prices
+from langchain_context_budget.core.prices import HOUR_WRITE_FACTOR, WRITE_FACTOR, Prices
 from langchain_context_budget.core.spend.caps import Caps
 from langchain_context_budget.settings.env_file import PREFIX, read_env_file
 from langchain_context_budget.settings.plugins import find_policy, load_callable, load_embeddings
@@ -76,10 +77,10 @@ class ModelSettings(BaseModel):
         None, description="Per million tokens read from the cache. Unset: the input price."
     )
     cache_write_price: Price | None = Field(
-        None, description="Per million tokens written to the cache. Unset: the input price."
+        None, description="Per million tokens written to the cache. Unset: 1.25 times the input price."
     )
     cache_write_1h_price: Price | None = Field(
-        None, description="Per million tokens written to the cache for an hour. Unset: the cache write price."
+        None, description="Per million tokens written to the cache for an hour. Unset: twice the input price."
     )
     long_context_above: Tokens | None = Field(
         None, description="A request of more input tokens than this is billed, whole, by the next two."
@@ -260,15 +261,24 @@ def sizes_for(settings: Settings, model: str) -> SizeSettings:
 
 
 def prices_for(settings: Settings, model: str) -> Prices:
-    names = {f.name: f.name if f.name in Settings.model_fields else f"{f.name}_price" for f in fields(Prices)}
-    given = {name: _value(settings, model, setting) for name, setting in names.items()}
-    for name, default in (
-        ("cache_read", "input"),
-        ("cache_write", "input"),
-        ("cache_write_1h", "cache_write"),
-    ):
-        given[name] = given[default] if given[name] is None else given[name]
-    return Prices(**given)
+    by_model = {name: _own_prices(settings, name) for name in ("", *settings.models)}
+    return replace(by_model.get(model, by_model[""]), by_model=by_model)
+
+
+def _own_prices(settings: Settings, model: str) -> Prices:
+    value = partial(_value, settings, model)
+    plain, read, write, hour = (
+        value(f"{name}_price") for name in ("input", "cache_read", "cache_write", "cache_write_1h")
+    )
+    return Prices(
+        input=plain,
+        output=value("output_price"),
+        cache_read=plain if read is None else read,
+        cache_write=plain * WRITE_FACTOR if write is None else write,
+        cache_write_1h=max(plain * HOUR_WRITE_FACTOR, write or 0) if hour is None else hour,
+        dearest_given=max(plain, write or 0, hour or 0),
+        **{f.name: value(f.name) for f in fields(Prices) if f.name in ModelSettings.model_fields},
+    )
 
 
 def compact_at_for(settings: Settings, model: str) -> Size | None:

@@ -22,7 +22,7 @@ def billed(serve):
     return usage
 
 
-@pytest.mark.parametrize(("price", "cost"), [(2e6, 100 * 1.25 + 200 * 2), (None, 300 * 1.25)])
+@pytest.mark.parametrize(("price", "cost"), [(3e6, 100 * 1.25 + 200 * 3), (None, 100 * 1.25 + 200 * 2)])
 def test_one_call_can_write_for_five_minutes_and_for_an_hour(billed, price, cost):
     lifetimes = {"ephemeral_5m_input_tokens": 100, "ephemeral_1h_input_tokens": 200}
     body = replies.anthropic(10, cache_creation_input_tokens=300, cache_creation=lifetimes)
@@ -67,3 +67,35 @@ def test_a_cap_expects_the_dearest_rate():
 def test_a_long_context_factor_needs_its_threshold():
     with pytest.raises(ConfigurationError, match="LONG_CONTEXT_ABOVE"):
         Settings(models={"large": {"long_context_input_factor": 2}})
+
+
+def test_cache_writes_with_no_price_cost_what_vendors_charge_over_input(serve):
+    lifetimes = {"ephemeral_5m_input_tokens": 100, "ephemeral_1h_input_tokens": 200}
+    for client, body, cost in [
+        (clients.anthropic, replies.anthropic(10, cache_creation=lifetimes), 125 + 400),
+        (clients.bedrock, replies.bedrock(10, cacheWriteInputTokens=100), 125),
+        (clients.openai_chat, replies.chat(110, prompt_tokens_details={"cache_write_tokens": 100}), 125),
+    ]:
+        agent = rig(model=client(serve(lambda _, body=body: body).url), window=50_000, input_price=1e6)
+        agent.run()
+        assert agent.events.of("usage")[0].cache_cost == cost
+
+
+@pytest.mark.parametrize(("models", "rate"), [({"adviser": {"input_price": 5e6}}, 5), ({}, 1)])
+def test_an_advisor_is_billed_at_its_own_price_or_else_the_general_one(billed, models, rate):
+    advice = {"type": "advisor_message", "model": "adviser", "input_tokens": 700, "output_tokens": 0}
+    body = replies.anthropic(600, iterations=[{"type": "message", "input_tokens": 600}, advice])
+    usage = billed(
+        clients.anthropic, body, models=models | {"claude-fable-5-1": {"input_price": 2e6}}, **LONG
+    )
+    assert (usage.input_tokens, usage.input_cost) == (1_300, 600 * 2 + 700 * rate)
+
+
+@pytest.mark.parametrize(("written", "declined"), [(0, 0), (7, 500 + 70)])
+def test_a_server_side_fallback_bills_each_attempt_to_its_model(billed, written, declined):
+    iterations = [
+        {"type": "message", "model": "claude-fable-5-1", "input_tokens": 500, "output_tokens": written},
+        {"type": "fallback_message", "model": "stand-in", "input_tokens": 400, "output_tokens": 5},
+    ]
+    body, models = replies.anthropic(400, iterations=iterations), {"stand-in": {"input_price": 3e6}}
+    assert billed(clients.anthropic, body, models=models).cost == declined + 400 * 3 + 50
