@@ -32,9 +32,7 @@ def overridden(settings: Settings, overrides: object) -> Settings:
         raise ConfigurationError(
             f"per_run returned a {type(overrides).__name__}. Return None, or settings: {{'window': '32k'}}."
         )
-    for name in overrides.keys() & Settings.model_fields.keys() - OVERRIDABLE | overrides.keys() & {
-        "env_file"
-    }:
+    for name in overrides.keys() & {*Settings.model_fields, "env_file"} - OVERRIDABLE:
         raise ConfigurationError(
             f"per_run returned {name}, which is the same for every run. Give it at construction. A run can "
             "have its own sizes, prices, caps, policy, mode and labels."

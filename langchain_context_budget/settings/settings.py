@@ -1,23 +1,19 @@
 """The settings, and their validation at construction."""
 
-import difflib
-import os
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from langchain_context_budget.core.budget.limits import Size, SizeSettings
 from langchain_context_budget.core.errors import ConfigurationError, env_name
 from langchain_context_budget.core.prices import HOUR_WRITE_FACTOR, WRITE_FACTOR, Prices
 from langchain_context_budget.core.spend.caps import Caps
-from langchain_context_budget.settings.env_file import PREFIX, read_env_file
 from langchain_context_budget.settings.plugins import find_policy, load_callable, load_embeddings
+from langchain_context_budget.settings.sources import gather
 from langchain_context_budget.settings.values import (
     AtLimit,
     Buffer,
@@ -87,19 +83,19 @@ class ModelSettings(BaseModel):
     )
     long_context_input_factor: Price = Field(1, description="Multiplies its input and cache prices.")
     long_context_output_factor: Price = Field(1, description="Multiplies its output price.")
-    service_tier_factors: Annotated[dict[str, Price], NoDecode, json_like('{"flex": 0.5}')] = Field(
+    service_tier_factors: Annotated[dict[str, Price], json_like('{"flex": 0.5}')] = Field(
         default_factory=dict,
         description="Multiplies every price, by the tier that the reply names. As a variable, JSON: "
         '`{"flex": 0.5}`.',
     )
 
 
-class Settings(BaseSettings, ModelSettings):
+class Settings(ModelSettings):
     """Keywords beat `CONTEXT_BUDGET_*` variables, which beat the `env_file` if one is given."""
 
-    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True, extra="forbid")
+    model_config = ConfigDict(validate_default=True)
 
-    models: Annotated[dict[str, ModelSettings], NoDecode, json_like('{"small": {"window": "8k"}}')] = Field(
+    models: Annotated[dict[str, ModelSettings], json_like('{"small": {"window": "8k"}}')] = Field(
         default_factory=dict,
         description="Overrides of the sizes and prices above by model name. As a variable, JSON: "
         '`{"small-model": {"window": "8k"}}`.',
@@ -126,7 +122,7 @@ class Settings(BaseSettings, ModelSettings):
         description="How full a compaction leaves the room that remains after the system zone and pins.",
     )
     pin_first: Flag = Field(True, description="Keep the session's first user message in every request.")
-    in_force_tools: Annotated[Names, NoDecode] = Field(
+    in_force_tools: Names = Field(
         (),
         description="Tools whose results are instructions, and stay whole. As a variable, comma-separated.",
     )
@@ -159,7 +155,7 @@ class Settings(BaseSettings, ModelSettings):
     spike_threshold: Fraction = Field(
         0.25, description="The share of the budget that one source must add in one call to be a spike."
     )
-    labels: Annotated[Labels, NoDecode] = Field(
+    labels: Labels = Field(
         default_factory=dict,
         description="Your own labels for events, spans and metrics. `per_run` adds to them. As a variable, "
         'JSON: `{"service": "support"}`.',
@@ -175,25 +171,7 @@ class Settings(BaseSettings, ModelSettings):
     _origins: dict[str, str] = PrivateAttr(default_factory=dict)
 
     def __init__(self, *, env_file: str | Path | None = None, **keywords: Any) -> None:
-        known = type(self).model_fields
-        for name in keywords.keys() - known.keys():
-            raise ConfigurationError(f"{name} is not a setting.{_suggestion(name, known)}")
-        stored = {} if env_file is None else read_env_file(Path(env_file))
-        exported = {name.upper(): (value, "environment") for name, value in os.environ.items() if value}
-        values: dict[str, Any] = {}
-        origins = {}
-        for name, (value, place) in (stored | exported).items():
-            setting = name.removeprefix(PREFIX).lower()
-            if not name.startswith(PREFIX):
-                continue
-            if setting not in known:
-                hint = _suggestion(setting, known, env_name)
-                warnings.warn(f"{name} ({place}) is not a setting and is ignored.{hint}", stacklevel=2)
-            elif value.strip():
-                values[setting], origins[setting] = value.strip(), place
-        for name, given in keywords.items():
-            if given is not None:
-                values[name], origins[name] = given, "keyword"
+        values, origins = gather(type(self).model_fields, keywords, env_file)
         try:
             super().__init__(**values)
         except ValidationError as error:
@@ -309,10 +287,6 @@ def _cheapest_needs_prices(model: str) -> ConfigurationError:
         f"{env_name('input_price')} and {env_name('output_price')}, and for a prompt cache "
         f"{env_name('cache_read_price')} and {env_name('cache_write_price')}. Or give a size, such as 120k."
     )
-
-
-def _suggestion(name: str, known: Iterable[str], spell: Callable[[str], str] = str) -> str:
-    return f" Did you mean {spell(difflib.get_close_matches(name, list(known), n=1, cutoff=0)[0])}?"
 
 
 def _explain(error: ValidationError, values: dict[str, Any], origins: dict[str, str]) -> str:

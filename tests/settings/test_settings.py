@@ -26,6 +26,11 @@ def test_keywords_beat_the_environment_which_beats_the_file(monkeypatch, tmp_pat
     assert (settings.window, settings.input_price, settings.mode) == (3_000, 2, "observe")
 
 
+def test_a_blank_variable_is_unset(monkeypatch):
+    monkeypatch.setenv("CONTEXT_BUDGET_WINDOW", " ")
+    assert Settings().window is None
+
+
 def test_the_library_reads_no_file_unasked(monkeypatch, tmp_path):
     (tmp_path / ".env").write_text("CONTEXT_BUDGET_WINDOW=1k\n")
     monkeypatch.chdir(tmp_path)
