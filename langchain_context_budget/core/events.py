@@ -139,7 +139,8 @@ class UsageEvent(Event):
     """What a call used and cost. `input_tokens` includes the cached ones."""
 
     operation: Literal["usage"] = field(default="usage", init=False)
-    purpose: Literal["reply", "summary", "continuation"]
+    purpose: Literal["reply", "summary", "continuation", "count", "failed", "discarded"]
+    """`count` only counted tokens, `failed` broke or was cancelled, and no agent got a `discarded` reply."""
     reported: bool
     """False if the server gave no believable usage, so that these figures are estimates."""
     input_tokens: int

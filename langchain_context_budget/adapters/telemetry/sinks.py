@@ -7,9 +7,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import BuiltinMethodType, MethodType
+from typing import TYPE_CHECKING, Self
 from uuid import UUID
 
 from cachetools import FIFOCache
@@ -35,8 +37,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger("langchain_context_budget")
 
 _WARNINGS = {
-    "no_usage": "reported no token usage, so its counts stay estimates. If it streams, pass "
-    'stream_usage=True to the model, or stream_options={"include_usage": True} to an openai client.',
+    "no_usage": "reported no token usage, so its counts stay estimates. If it streams while it is only "
+    'observed, pass stream_usage=True to the model, or stream_options={"include_usage": True} to an openai '
+    "client.",
     "hidden_prompt": "reported far more input than was sent, on a thread's first call. A gateway, or "
     "middleware listed after this one, probably adds a prompt of its own, so the difference is counted from "
     "now on.",
@@ -62,6 +65,7 @@ _THRASHING = (
 )
 # The longest minimum that any Claude model has for a cached prefix.
 _CACHEABLE_TOKENS = 4_096
+_METHODS = (MethodType, BuiltinMethodType)
 
 
 class Sinks:
@@ -69,6 +73,9 @@ class Sinks:
 
     def __init__(self, settings: Settings) -> None:
         self._log_file, self._on_event = settings.log_file, settings.on_event
+        self._capture_dir = settings.capture_dir
+        self._common = True
+        """Whether to report to what needs no setting: the logger, the custom stream and LangSmith."""
         self._warned: FIFOCache[tuple[str, str], bool] = FIFOCache(256)
         self._warning = threading.Lock()
         self._capture: Callable[[FinishedCall], None] | None = None
@@ -81,6 +88,21 @@ class Sinks:
             from langchain_context_budget.adapters.telemetry import otel
 
             self._spans = otel.CallSpan
+
+    def beside(self, other: "Sinks") -> Self:
+        """These sinks, less every destination that `other` reports the same call to."""
+        own, listener = copy(self), self._on_event
+        own._common = False
+        if self._log_file == other._log_file:
+            own._log_file = None
+        # A method is a new object each time it is named. Other callables may be equal without being one.
+        if listener is other._on_event or (isinstance(listener, _METHODS) and listener == other._on_event):
+            own._on_event = None
+        if self._capture_dir == other._capture_dir:
+            own._capture = None
+        if other._spans:
+            own._spans = None
+        return own
 
     @property
     def records(self) -> bool:
@@ -105,33 +127,31 @@ class Sinks:
     def sending(self, events: Sequence[Event], span: "CallSpan | None") -> ExitStack:
         """Entered around the model's own call, so that whatever traces it has our figures and span."""
         stack = ExitStack()
-        with self._guard("LangSmith"):
-            stack.enter_context(tracing.on_new_runs(events))
+        if self._common:
+            with self._guard("LangSmith"):
+                stack.enter_context(tracing.on_new_runs(events))
         if span:
             stack.enter_context(span.current())
         return stack
 
     def mark_run(self, run_id: UUID, events: Sequence[Event]) -> None:
         """For a call that someone else sends."""
-        with self._guard("LangSmith"):
-            tracing.on_open_run(run_id, events)
+        if self._common:
+            with self._guard("LangSmith"):
+                tracing.on_open_run(run_id, events)
 
     def emit(
         self, event: Event, stream: Callable[[object], None] | None, span: "CallSpan | None" = None
     ) -> None:
-        if logger.isEnabledFor(logging.INFO):
-            with self._guard("logging"):
-                logger.info("%s", printable(str(event)), extra={"context_budget": event.to_dict()})
-        for subject, cause, text in _warnings(event):
-            with self._guard("logging"):
-                self._warn_once(subject, cause, text)
+        if self._common:
+            self._log(event)
         if self._log_file:
             with self._guard("log_file"):
                 _append(self._log_file, event)
         if self._on_event is not None:
             with self._guard("on_event"):
                 self._on_event(event)
-        if stream:
+        if stream and self._common:
             with self._guard("the custom stream"):
                 stream(event.to_dict())
         if span:
@@ -142,6 +162,14 @@ class Sinks:
         if self._capture:
             with self._guard("capture_dir"):
                 self._capture(finished)
+
+    def _log(self, event: Event) -> None:
+        if logger.isEnabledFor(logging.INFO):
+            with self._guard("logging"):
+                logger.info("%s", printable(str(event)), extra={"context_budget": event.to_dict()})
+        for subject, cause, text in _warnings(event):
+            with self._guard("logging"):
+                self._warn_once(subject, cause, text)
 
     @contextmanager
     def _guard(self, sink: str) -> Iterator[None]:
