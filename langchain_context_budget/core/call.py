@@ -11,10 +11,8 @@ from dataclasses import replace
 
 from langchain_core.messages import BaseMessage
 
-from langchain_context_budget.core.budget.call_limits import CallLimits
+from langchain_context_budget.core.budget.call_limits import CallLimits, Learnt
 from langchain_context_budget.core.budget.exact import ExactCounts
-from langchain_context_budget.core.budget.learnt_limits import LearntLimits
-from langchain_context_budget.core.budget.limit_sources import LimitSources, unknown_window
 from langchain_context_budget.core.budget.limits import Limits
 from langchain_context_budget.core.budget.meter import Measurement, Meter
 from langchain_context_budget.core.budget.system_zone import check_system_zone
@@ -22,7 +20,7 @@ from langchain_context_budget.core.compaction.asked import due
 from langchain_context_budget.core.config import Config
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.digests import short_digest
-from langchain_context_budget.core.errors import BudgetExceededError
+from langchain_context_budget.core.errors import BudgetExceededError, ConfigurationError, env_name
 from langchain_context_budget.core.fitter import Fitter, MakeWriter
 from langchain_context_budget.core.prompt.prompt import Prompt
 from langchain_context_budget.core.reporter import FinishedCall, Reporter
@@ -56,18 +54,22 @@ class Call:
         names = {tool_name(schema) for schema in request.tools}
         recall, has_tools = RECALL_TOOL in names, bool(names - {RECALL_TOOL})
 
-        sources = LimitSources.of(config.sizes, target)
-        if sources is None and config.enforce:
-            raise unknown_window(target)
-        basis = config.basis(target.name, sources.window if sources else None, recall)
-        self._state = state = (store or ReplyStore(history)).load(short_digest(target.name), basis)
         try:
-            self._limits = CallLimits(sources, state.last) if sources else None
-        except ValueError:
+            self._limits = limits = CallLimits.of(config.sizes, target)
+        except ConfigurationError:
             # An observer must not fail a call over limits that it would never enforce.
             if config.enforce:
                 raise
-            self._limits = None
+            self._limits = limits = None
+        if limits is None and config.enforce:
+            raise ConfigurationError(
+                f"The context window of {target.name!r} is unknown: neither its server nor its profile gives "
+                f"one. Pass window= or set {env_name('window')}."
+            )
+        basis = config.basis(target.name, limits.window if limits else None, recall)
+        self._state = state = (store or ReplyStore(history)).load(short_digest(target.name), basis)
+        if limits and state.last:
+            limits.follow(state.last)
 
         self._meter = meter = Meter(
             request, target.rules, config.calibration, state.calibration, state.counted
@@ -177,7 +179,7 @@ class Call:
         return self._prompt.request(measured.view)
 
     def _stamp(self, measured: Measurement, keep_plan: bool) -> Stamp:
-        limits, learnt = self.limits, self._limits.learnt if self._limits else LearntLimits()
+        limits, learnt = self.limits, self._limits.learnt if self._limits else Learnt()
         return self._state.stamp(
             measured.view.plan,
             keep_plan=keep_plan,

@@ -116,7 +116,8 @@ class Usage:
 class Overflow:
     """What a server said in refusing a request as too large. It may have named no number."""
 
-    kind: Literal["tokens", "bytes", "images"] = "tokens"
+    kind: Literal["tokens", "bytes", "images", "reply"] = "tokens"
+    """`reply` if it took the request, but the window was full before the model had answered."""
     prompt_tokens: int | None = None
     prompt_is_lower_bound: bool = False
     window: int | None = None
@@ -141,8 +142,10 @@ class Target:
     """The most output that this request asks for."""
     served_window: Callable[[], int | None] | None = None
     """Asks a local server for its window. It caches the answer and never raises."""
-    count: Callable[[Request], int] | None = None
+    count: Callable[..., int] | None = None
     """Asks the server for an exact count. It raises if the server is down or slow."""
+    loaded_window: Callable[[], int | None] | None = None
+    """Asks a server that cuts long prompts in silence how much it holds. It never raises."""
     ask: Callable[[Sequence[BaseMessage]], AIMessage] | None = None
     """Calls the model without tools, out of sight of the user's stream."""
     profile_window: int | None = None

@@ -14,6 +14,10 @@ def in_tokens(size: Size, window: int) -> int:
     return size if isinstance(size, int) else int(float(size.removesuffix("%")) * window / 100)
 
 
+def least(*limits: int | None) -> int | None:
+    return min(filter(None, limits), default=None)
+
+
 @dataclass(frozen=True, slots=True)
 class Limits:
     """All in tokens. A zone that is None has no cap of its own."""

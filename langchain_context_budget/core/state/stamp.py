@@ -80,6 +80,8 @@ class Stamp(BaseModel):
     """Of the calls in this history."""
     bill: Totals | None = None
     """The thread's whole bill, subagents included, where that differs from `totals`."""
+    run_began: Totals | None = None
+    """The bill when this run began, by which a run that is resumed knows what it has spent."""
     calibration: str = Field(max_length=600)
     lessons: list[Any] | None = Field(None, max_length=MAX_CHAIN)
     """What the calibration has still to learn, from the short stamps since it was stored."""
@@ -102,6 +104,8 @@ class Stamp(BaseModel):
     """Calls that are left before the limits that overflows taught grow back."""
     overflows: Count | None = None
     """How many overflows the thread has met."""
+    reply_room: Count | None = None
+    """The room that the model's replies have been seen to need."""
     plan_id: _Digest | None = None
     plan_at: Count | None = None
     """The position of the reply that holds the plan, if this one does not."""

@@ -35,10 +35,10 @@ def test_the_response_buffer_is_the_output_cap_or_else_a_tenth():
     assert budget(ScriptedModel(max_tokens=500), window=8_000, response_buffer="25%") == 6_000
 
 
-def test_a_profile_gives_the_window_and_an_input_limit():
+def test_a_profile_bounds_a_larger_window_unless_an_input_limit_is_set():
     model = ScriptedModel(profile={"max_input_tokens": 272_000})
     assert budget(model, response_buffer=2_000) == 270_000
-    assert budget(model, window=400_000, response_buffer=2_000) == 272_000
+    assert budget(model, window=400_000, response_buffer=2_000) == 270_000
     assert budget(model, window=400_000, response_buffer=2_000, input_limit="300k") == 300_000
 
 
