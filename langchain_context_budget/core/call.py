@@ -140,7 +140,10 @@ class Call:
                 verdict = meter.learn(measured, usage.prompt_tokens, usage.output_tokens)
                 warning = _WARNINGS.get(verdict, warning)
         billed = usage or Usage(measured.total, meter.cost([reply] if reply else []))
-        self.reporter.usage(billed, self._config.prices, reported=bool(usage), error=error, warning=warning)
+        prices, tier = self._config.prices, self._target.service_tier
+        self.reporter.usage(
+            billed, prices, reported=bool(usage), error=error, warning=warning, asked_tier=tier
+        )
         keep_plan = not limits or limits.accept(measured, meter, constant - meter.calibration.constant)
         return self._stamp(measured, keep_plan)
 

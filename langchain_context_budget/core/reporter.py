@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from langchain_core.messages import BaseMessage
@@ -226,10 +226,12 @@ class Reporter:
         model: str | None = None,
         error: float | None = None,
         warning: str | None = None,
+        asked_tier: str | None = None,
     ) -> UsageEvent:
         if purpose == "reply" and self._metered and usage.prompt_tokens:
             self._lesson = Lesson(self._metered[0].sample, usage.prompt_tokens, usage.output_tokens)
         receipt = usage if reported else None
+        usage = replace(usage, service_tier=usage.service_tier or asked_tier)
         if usage.from_cache:
             usage, error = Usage(0, 0, from_cache=True), None
         bill = prices.bill(usage)

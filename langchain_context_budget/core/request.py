@@ -156,3 +156,5 @@ class Target:
     """Whether it is OpenAI's model on Microsoft's service, which spans name otherwise."""
     continues: bool = False
     """Whether the request only adds to a history that the server keeps, and so must go as it is."""
+    service_tier: str | None = None
+    """The tier that the request asks for, which is billed unless the reply names another."""

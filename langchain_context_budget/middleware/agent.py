@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage
 
 from langchain_context_budget.adapters.async_bridge import wait_for
 from langchain_context_budget.adapters.formats.langchain_requests import build_request
+from langchain_context_budget.adapters.models.streamed_usage import keeping_streamed_usage
 from langchain_context_budget.adapters.models.targets import target_for
 from langchain_context_budget.core.request import Request
 from langchain_context_budget.core.spend.caps import SpendLimitError
@@ -102,6 +103,8 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
     def _begin(
         self, runner: Runner, request: _Request, handler: Callable[[_Request], _T]
     ) -> tuple[RunningCall, Callable[[Request], _T]]:
+        if (model := keeping_streamed_usage(request.model)) is not request.model:
+            request = request.override(model=model)
         system = [request.system_message] if request.system_message else []
 
         def send(prepared: Request) -> _T:

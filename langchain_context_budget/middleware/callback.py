@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 
 from langchain_context_budget.adapters.formats.langchain_requests import request_from_input
-from langchain_context_budget.adapters.formats.usage import read_legacy_usage, read_usage
+from langchain_context_budget.adapters.formats.usage import read_legacy_usage, read_usage, service_tier_in
 from langchain_context_budget.adapters.models.run_context import current_origin
 from langchain_context_budget.adapters.models.targets import traced_target
 from langchain_context_budget.core.errors import ConfigurationError
@@ -144,6 +144,7 @@ class ContextMeterCallback(BaseCallbackHandler):
         def begin() -> _Open:
             tally = self._tallies.of(origin)
             target = traced_target(serialized or {}, metadata or {}, self.settings)
+            target = replace(target, service_tier=service_tier_in(keywords))
             # LangChain starts one run for each conversation of a batch.
             request = request_from_input(messages[0], keywords)
             running = RunningCall(

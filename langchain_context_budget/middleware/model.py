@@ -16,6 +16,7 @@ from pydantic import Field
 
 from langchain_context_budget.adapters.formats.langchain_requests import request_from_input
 from langchain_context_budget.adapters.models.run_context import current_origin, stored_messages
+from langchain_context_budget.adapters.models.streamed_usage import keeping_streamed_usage
 from langchain_context_budget.adapters.models.targets import target_for
 from langchain_context_budget.adapters.models.wrappers import unwrap, with_models_replaced
 from langchain_context_budget.core.errors import ConfigurationError
@@ -116,7 +117,7 @@ class BudgetedModel(BaseChatModel):
         running, arguments = self._begin(runner, input, config, kwargs)
         try:
             with running:
-                reply = running.send(lambda sent: self.inner.invoke(*arguments(sent), **kwargs))
+                reply = running.send(lambda sent: self._sender.invoke(*arguments(sent), **kwargs))
                 return _stamp(reply, running)
         except SpendLimitError as error:
             return running.last_message(error)
@@ -129,7 +130,7 @@ class BudgetedModel(BaseChatModel):
         running, arguments = self._begin(runner, input, config, kwargs)
         try:
             async with running:
-                reply = await running.asend(lambda sent: self.inner.ainvoke(*arguments(sent), **kwargs))
+                reply = await running.asend(lambda sent: self._sender.ainvoke(*arguments(sent), **kwargs))
                 return _stamp(reply, running)
         except SpendLimitError as error:
             return running.last_message(error)
@@ -143,7 +144,7 @@ class BudgetedModel(BaseChatModel):
         running, arguments = self._begin(runner, input, config, kwargs)
         try:
             yield from streamed(
-                running, lambda sent: self.inner.stream(*arguments(sent), **kwargs), Chunks(running)
+                running, lambda sent: self._sender.stream(*arguments(sent), **kwargs), Chunks(running)
             )
         except SpendLimitError as error:
             yield _as_chunk(running.last_message(error))
@@ -159,7 +160,7 @@ class BudgetedModel(BaseChatModel):
         running, arguments = self._begin(runner, input, config, kwargs)
 
         async def send(sent: Request) -> Any:
-            return self.inner.astream(*arguments(sent), **kwargs)
+            return self._sender.astream(*arguments(sent), **kwargs)
 
         try:
             async with aclosing(astreamed(running, send, Chunks(running))) as chunks:
@@ -215,6 +216,10 @@ class BudgetedModel(BaseChatModel):
         if callable(value := getattr(self.inner, name)):
             raise AttributeError(f"A model from with_budget has no {name!r}. Use it on the model itself.")
         return value
+
+    @property
+    def _sender(self) -> Any:
+        return keeping_streamed_usage(self.inner)
 
     @property
     def _llm_type(self) -> str:

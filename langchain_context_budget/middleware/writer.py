@@ -54,6 +54,7 @@ def writer_for(
             reported=usage is not None,
             purpose="summary",
             model=target.name,
+            asked_tier=target.service_tier,
         )
         return "" if reply.tool_calls else str(reply.text)
 

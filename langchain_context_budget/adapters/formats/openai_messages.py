@@ -76,6 +76,7 @@ class ReplyBuilder:
             # Some servers repeat it in every chunk, so the last one stands and none are summed.
             tier = getattr(response, "service_tier", None)
             self.usage = read_openai_usage(usage.model_dump(warnings=False), tier)
+        self._note("service_tier", getattr(response, "service_tier", None))
         self._note("model_name", getattr(response, "model", None))
         for choice in getattr(response, "choices", None) or ():
             if not choice.index:
@@ -93,7 +94,10 @@ class ReplyBuilder:
             "input_tokens": self.usage.input_tokens,
             "output_tokens": self.usage.output_tokens,
             "total_tokens": self.usage.input_tokens + self.usage.output_tokens,
-            "input_token_details": {"cache_read": self.usage.cache_read_tokens},
+            "input_token_details": {
+                "cache_read": self.usage.cache_read_tokens,
+                "cache_creation": self.usage.cache_write_tokens,
+            },
         }
         return _read_reply(
             {**texts, "tool_calls": calls}, response_metadata=self._metadata, usage_metadata=usage

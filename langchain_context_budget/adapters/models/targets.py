@@ -16,6 +16,7 @@ from langchain_context_budget.adapters.counting.counters import (
 )
 from langchain_context_budget.adapters.counting.server import is_vendor, server_for
 from langchain_context_budget.adapters.counting.window import served_window
+from langchain_context_budget.adapters.formats.usage import service_tier_in
 from langchain_context_budget.adapters.models.asking import ask
 from langchain_context_budget.adapters.models.wrappers import unwrap
 from langchain_context_budget.adapters.providers import rules_for
@@ -78,6 +79,7 @@ def target_for(
         served_window=window,
         count=count,
         ask=partial(ask, bare),
+        service_tier=service_tier_in(keywords, fields, fields.get("model_kwargs"), extra_body),
     )
 
 
@@ -96,6 +98,7 @@ def client_target(
         output_cap=_first_size(_CAP_FIELDS, call_kwargs.get("extra_body"), call_kwargs),
         served_window=_window_at(own_url, lambda: client, name, call_kwargs, settings),
         count=count if client is not None or url else None,
+        service_tier=service_tier_in(call_kwargs, call_kwargs.get("extra_body")),
     )
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from openai import OpenAI
 
-from langchain_context_budget import ContextBudget
+from langchain_context_budget import ContextBudget, ContextMeterCallback
 from tests.support.agents import Events
 from tests.support.wire import clients, replies, streams
 from tests.support.wire.ways import WAYS
@@ -71,3 +71,51 @@ def test_a_plain_loop_bills_reasoning_alike(serve, usage, output):
 def test_the_tier_that_a_reply_names_sets_its_price(billed, client, body, stream):
     event = billed(client, body, stream)
     assert (event.service_tier, event.cost) == ("priority", 500)
+
+
+@pytest.mark.parametrize(
+    ("client", "body", "stream", "tier", "cost"),
+    [
+        (clients.gemini, replies.gemini(200), streams.gemini, "flex", 125),
+        (clients.bedrock, replies.bedrock(200), streams.bedrock, "flex", 125),
+        (CHAT, replies.chat(200) | {"service_tier": "default"}, streams.chat, "default", 250),
+    ],
+)
+def test_the_tier_that_was_asked_for_is_billed_unless_the_reply_names_another(
+    billed, client, body, stream, tier, cost
+):
+    event = billed(partial(client, service_tier="flex"), body, stream)
+    assert (event.service_tier, event.cost) == (tier, cost)
+
+
+def test_a_callback_bills_the_tier_that_was_asked_for(serve):
+    meter = ContextMeterCallback(on_event=(events := Events()), **PRICES)
+    clients.gemini(serve(lambda _: replies.gemini(200)).url, service_tier="flex").invoke(
+        "Hello.", {"callbacks": [meter]}
+    )
+    assert events.of("usage")[0].cost == 125
+
+
+@pytest.mark.parametrize(
+    ("usage", "cost"),
+    [({"service_tier": "priority"}, 500), ({"service_tier": "standard", "speed": "fast"}, 1_500)],
+)
+def test_claudes_tier_and_speed_set_its_price(billed, usage, cost):
+    assert billed(clients.anthropic, replies.anthropic(200, **usage), streams.anthropic).cost == cost
+
+
+@pytest.mark.parametrize("kind", ["compaction", "advisor_message"])
+def test_iterations_that_claude_leaves_out_of_its_totals_are_billed(billed, kind):
+    iterations = [
+        {"type": kind, "input_tokens": 9_000, "output_tokens": 300},
+        {"type": "message", "input_tokens": 200, "output_tokens": 5},
+    ]
+    event = billed(clients.anthropic, replies.anthropic(200, iterations=iterations), streams.anthropic)
+    assert (event.input_tokens, event.output_tokens, event.cost) == (9_200, 305, 12_250)
+
+
+def test_a_cache_write_for_an_hour_is_told_from_a_short_one(billed):
+    lifetimes = {"ephemeral_5m_input_tokens": 100, "ephemeral_1h_input_tokens": 200}
+    body = replies.anthropic(10, cache_creation_input_tokens=300, cache_creation=lifetimes)
+    prices = {"cache_write_price": 2e6, "cache_write_1h_price": 3e6}
+    assert billed(clients.anthropic, body, streams.anthropic, **prices).cache_cost == 800
