@@ -1,15 +1,15 @@
 """Sends a request whose reply is a stream.
 
-A server may refuse in its first event, so a request counts as sent only once a chunk has come. After
-that nothing is resent, since the caller has seen part of a reply. A stream that its reader leaves early
-is finished all the same, because the server bills it.
+A server may refuse after it has opened the stream, so chunks are held until one has part of the reply.
+After that nothing is resent, since the caller has seen it. A stream that its reader leaves early is
+finished all the same, because the server bills it.
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from contextlib import aclosing, closing, contextmanager
-from itertools import chain, islice
 from typing import Any, Protocol
 
+from langchain_context_budget.adapters.formats.opening_chunks import only_opens
 from langchain_context_budget.core.request import Request
 from langchain_context_budget.middleware.running_call import RunningCall
 
@@ -24,13 +24,18 @@ class Relay(Protocol):
 
 def streamed(running: RunningCall, send: Callable[[Request], Any], relay: Relay) -> Generator[Any]:
     def begin(request: Request) -> tuple[list[Any], Any]:
-        stream = send(request)
-        return list(islice(stream, 1)), stream
+        stream, first = send(request), []
+        for chunk in stream:
+            first.append(chunk)
+            if not only_opens(chunk):
+                break
+        return [ready for chunk in first for ready in relay.passing(chunk)], stream
 
     with running:
         first, stream = running.send(begin)
         with closing(stream), _finishing_if_left(running, relay):
-            for chunk in chain(first, stream):
+            yield from first
+            for chunk in stream:
                 yield from relay.passing(chunk)
         last = relay.closing()
     yield from last
@@ -40,11 +45,12 @@ async def astreamed(
     running: RunningCall, send: Callable[[Request], Awaitable[Any]], relay: Relay
 ) -> AsyncGenerator[Any]:
     async def begin(request: Request) -> tuple[list[Any], Any]:
-        stream = await send(request)
-        try:
-            return relay.passing(await anext(stream)), stream
-        except StopAsyncIteration:
-            return [], stream
+        stream, first = await send(request), []
+        async for chunk in stream:
+            first.append(chunk)
+            if not only_opens(chunk):
+                break
+        return [ready for chunk in first for ready in relay.passing(chunk)], stream
 
     async with running:
         first, stream = await running.asend(begin)
