@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from langchain_context_budget.adapters.delta_state import DeltaState as DeltaState
     from langchain_context_budget.adapters.telemetry.status import context_status as context_status
     from langchain_context_budget.adapters.telemetry.terminal import budget_bar as budget_bar
     from langchain_context_budget.core.compaction.asked import request_compaction as request_compaction
@@ -35,6 +36,7 @@ _HOMES = {
     "ContextBudgetError": "core.errors",
     "ContextBudgetMiddleware": "middleware.agent",
     "ContextMeterCallback": "middleware.callback",
+    "DeltaState": "adapters.delta_state",
     "Event": "core.events",
     "InputError": "core.errors",
     "Run": "settings.per_run",

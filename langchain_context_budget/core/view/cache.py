@@ -25,7 +25,7 @@ _SIZE_OF_AN_ENTRY, _SIZE_OF_A_MESSAGE = 30_000, 400
 # Messages are signed in runs, so that saving signs only the last one again.
 _LEAST_RUN = 64
 # Beside the content: what counts of a message that is only quoted, and of one that is sent.
-_QUOTED = ("tool_calls", "invalid_tool_calls")
+_QUOTED = ("tool_calls", "invalid_tool_calls", "status")
 _SENT = (*_QUOTED, "type", "additional_kwargs", "tool_call_id")
 
 

@@ -5,7 +5,7 @@ from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import HumanMessage, ToolMessage
 
 from tests.support.agents import rig
-from tests.support.conversations import assert_valid, calling, history, reading_script, result, shape
+from tests.support.conversations import assert_valid, calling, history, reading_script, result, shape, step
 
 
 def rewrite_a_result(stored):
@@ -75,3 +75,12 @@ def test_a_process_that_has_not_seen_a_thread_meters_and_sends_the_same():
         meter = agent.events.of("context_meter")[-1]
         outcomes.append((shape(request), meter.total, meter.margin))
     assert outcomes[0] == outcomes[1]
+
+
+async def test_a_result_that_is_later_marked_as_failed_is_not_shown_as_it_was():
+    agent = rig()
+    stored = agent.run([*history(20), *step("deploy", "Handed over."), *history(28)[-16:]])
+    edited = [m.model_copy(update={"status": "error"}) if m.name == "deploy" else m for m in stored]
+    before = shape(agent.send([*stored, HumanMessage("Thanks.")]))
+    await agent.agent.ainvoke({"messages": [*edited, HumanMessage("Thanks.")]})
+    assert shape(agent.model.requests[-1]) != before
