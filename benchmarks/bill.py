@@ -31,9 +31,13 @@ class Bill(BaseCallbackHandler):
     raise_error = True
 
     def __init__(self):
-        self.cost = 0.0
+        self.input_cost = self.output_cost = 0.0
         self.calls = self.side_calls = self.sent = self.largest = 0
         self._requests, self._started = [], {}
+
+    @property
+    def cost(self):
+        return self.input_cost + self.output_cost
 
     def on_chat_model_start(self, serialized, messages, *, run_id, tags=None, **kwargs):
         tools = kwargs["invocation_params"].get("tools") or []
@@ -48,9 +52,8 @@ class Bill(BaseCallbackHandler):
         shared = max((shared_length(parts, earlier) for earlier in self._requests), default=0)
         read, cached = usage["input_tokens"], shared / sum(map(len, parts))
         self._requests.append(parts)
-        self.cost += (
-            read * (cached * CACHE_READ + (1 - cached) * CACHE_WRITE) + usage["output_tokens"] * OUTPUT
-        )
+        self.input_cost += read * (cached * CACHE_READ + (1 - cached) * CACHE_WRITE)
+        self.output_cost += usage["output_tokens"] * OUTPUT
         self.calls += not side
         self.side_calls += side
         self.sent += read

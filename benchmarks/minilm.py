@@ -1,7 +1,10 @@
 """all-MiniLM-L6-v2 as LangChain embeddings, for scoring lookup with them.
 
-    PYTHONPATH=benchmarks CONTEXT_BUDGET_LOOKUP_EMBEDDINGS=minilm:embeddings \\
+    CONTEXT_BUDGET_LOOKUP_EMBEDDINGS=benchmarks.minilm:embeddings \\
         uv run --group bench context-budget compare QUESTIONS --policy excerpts
+
+The model is downloaded from https://huggingface.co/Xenova/all-MiniLM-L6-v2. docs/compare.md describes
+QUESTIONS, and says where the public conversations are published.
 """
 
 from functools import cache

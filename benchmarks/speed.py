@@ -1,116 +1,148 @@
-"""Times the middleware beside LangChain's own tools: uv run python benchmarks/speed.py"""
+"""What the middleware costs in CPU time, and how long one thread's compaction holds up the others.
 
+    uv run python benchmarks/speed.py [--against REVISION]
+
+With --against, that git revision of the package is measured too. Each side runs the same workload in
+processes of its own, by turns, so that both meet the same machine. Figures are medians, in milliseconds.
+The rises are in elapsed time, so they need an idle machine.
+"""
+
+import argparse
+import asyncio
 import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
 import time
-from collections import defaultdict
-from statistics import mean, median
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import ClearToolUsesEdit, ContextEditingMiddleware, SummarizationMiddleware
-from langchain_core.language_models import FakeListChatModel
-from langchain_core.messages import HumanMessage
-from workload import BUFFER, LINES, WINDOW, Reader, Stopwatch, history, page, reading, step, timed
 
-from langchain_context_budget import ContextBudgetMiddleware
+import langchain_context_budget
+from benchmarks.workload import BUFFER, WINDOW, Reader, Thread, history, reading, steps, timed_budget
+
+ROOT = Path(__file__).resolve().parents[1]
+MODEL_SECONDS = 0.05
 
 
-class Summarizing(SummarizationMiddleware):
-    def __init__(self):
-        super().__init__(FakeListChatModel(responses=["Notes."]), trigger=("tokens", WINDOW - BUFFER))
-        self.seconds = []
+class Size(NamedTuple):
+    messages: int
+    large_window: int
+    concurrent_runs: int
+    samples: int
 
-    def before_model(self, state, runtime):
+
+FULL, TINY = Size(5_000, 128_000, 50, 3), Size(400, 16_000, 3, 1)
+
+
+class RemoteReader(Reader):
+    async def _agenerate(self, messages, stop=None, run_manager=None, **kwargs):
+        await asyncio.sleep(MODEL_SECONDS)
+        return self._generate(messages, stop, run_manager, **kwargs)
+
+
+def turns_of_work(size):
+    """Each fills about a fifteenth of the large window, so a compaction is due well before they end."""
+    for _ in range(60):
+        yield steps(size.large_window // 3_200)
+    raise RuntimeError("The thread grew by several windows and never compacted.")
+
+
+def cpu_times(size):
+    first = [timed_budget(history(size.messages), 1)[0].seconds[0] for _ in range(size.samples)]
+    _, _, ordinary = timed_budget(history(size.messages), 15 * size.samples)
+    thread, compactions = Thread(size.large_window), []
+    thread.turn(history(size.messages))
+    for _ in range(size.samples):
+        next(new for new in turns_of_work(size) if "compaction" in thread.turn(new))
+        compactions.append(thread.stopwatch.seconds[-1])
+    return {
+        f"CPU of a compaction in a window of {size.large_window:,}": median(compactions),
+        # Shows work that has only moved from the compaction to the calls before it.
+        "CPU of all calls from one of those to the next": sum(thread.stopwatch.seconds[1:]) / size.samples,
+        f"CPU of a first call on {size.messages:,} messages": median(first),
+        "CPU of an ordinary call after it": median(ordinary),
+    }
+
+
+async def delays(size):
+    budget = langchain_context_budget.ContextBudgetMiddleware(window=WINDOW, response_buffer=BUFFER)
+    agent = create_agent(RemoteReader(), [reading()], middleware=[budget])
+
+    async def short_run(start):
+        await agent.ainvoke({"messages": history(4)})
+        return time.perf_counter() - start
+
+    async def crowd():
         start = time.perf_counter()
-        update = super().before_model(state, runtime)
-        self.seconds.append(time.perf_counter() - start)
-        return update
+        return median(await asyncio.gather(*(short_run(start) for _ in range(size.concurrent_runs))))
+
+    await crowd()
+    thread = Thread(size.large_window)
+    alone = [await crowd() for _ in range(size.samples)]
+    _, beside_first = await asyncio.gather(thread.aturn(history(size.messages)), crowd())
+    for new in turns_of_work(size):
+        operations, beside_later = await asyncio.gather(thread.aturn(new), crowd())
+        if "compaction" in operations:
+            break
+    alone = median(alone + [await crowd() for _ in range(size.samples)])
+    return {
+        f"Median of {size.concurrent_runs} concurrent async runs": alone,
+        "Its rise while one thread compacts": beside_later - alone,
+        "Its rise during that thread's first call": beside_first - alone,
+    }
 
 
-def ours(messages, calls, lines=LINES):
-    """The timing, and the seconds of the calls that compacted and of those that did not."""
-    events = []
-    middleware = ContextBudgetMiddleware(window=WINDOW, response_buffer=BUFFER, on_event=events.append)
-    timing = timed(middleware, messages, calls, lines)
-    compacted = {event.step - events[0].step for event in events if event.operation == "compaction"}
-    return timing, *(
-        [s for n, s in enumerate(timing.seconds) if (n in compacted) == c] for c in (True, False)
-    )
+def measure(size):
+    # Imports and lazy set-up are paid once a process, not once a thread.
+    timed_budget(history(400), 2)
+    return cpu_times(size) | asyncio.run(delays(size))
 
 
-def row(label, seconds, trim=None):
-    ratio = f"{seconds / trim:8.3f} x trim_messages" if trim else ""
-    print(f"  {label:56}{1_000 * seconds:10.2f} ms {ratio}", flush=True)
+def measure_in_subprocess(tree, tiny):
+    command = [sys.executable, __file__, "--worker", *["--tiny"] * tiny]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tree), str(ROOT)])}
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+    package, figures = json.loads(done.stdout)
+    if not Path(package).is_relative_to(tree):
+        raise SystemExit(f"Python imported {package}, and not the package in {tree}.")
+    return figures
 
 
-def stamp_sizes(stored):
-    stamps = [stamp for message in stored if (stamp := message.response_metadata.get("context_budget"))]
-    return [
-        max(len(json.dumps(s)) for s in stamps if ('"plan":' in json.dumps(s)) == wanted)
-        for wanted in (True, False)
-    ]
-
-
-def on_history(size, lines, calls):
-    print(f"{size:,} messages, results of {lines} lines")
-    timing, compacting, quiet = ours(history(size, lines), calls, lines)
-    row("trim_messages", trim := median(timing.trim_seconds))
-    row("ours, a call that does not compact", median(quiet), trim)
-    row("ours, the first call", median(ours(history(size, lines), 1)[0].seconds[0] for _ in range(5)), trim)
-    if calls >= 300:
-        row("ours, a later compaction", median(compacting[1:]), trim)
-        label = f"ours, mean of {calls} calls with {len(compacting)} compactions"
-        row(label, mean(timing.seconds), mean(timing.trim_seconds))
-    print("  bytes on a reply with a plan, and without: {:,} and {:,}".format(*stamp_sizes(timing.stored)))
-
-
-def langchains(size):
-    editing = ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=WINDOW - BUFFER)])
-    row("ContextEditingMiddleware", median(timed(editing, history(size), 3).seconds))
-    first, *later = timed(Summarizing(), history(size), 40).seconds
-    row("SummarizationMiddleware, the first call", first)
-    row("SummarizationMiddleware, once it has erased the history", median(later))
-
-
-def cpu_seconds(window, messages, turns):
-    """The CPU time of each call, by the operations that changed its request."""
-    events, seconds = [], defaultdict(list)
-    reader = Reader()
-    stopwatches = [Stopwatch(name, clock=time.process_time) for name in ("outer", "inner")]
-    middleware = ContextBudgetMiddleware(window=window, response_buffer=BUFFER, on_event=events.append)
-    agent = create_agent(reader, [reading()], middleware=[stopwatches[0], middleware, stopwatches[1]])
-    for turn in turns:
-        events.clear()
-        messages = agent.invoke({"messages": [*messages, *turn]})["messages"]
-        changes = "+".join(e.operation for e in events if e.operation in ("compaction", "lookup"))
-        seconds[changes].append(stopwatches[0].seconds[-1] - stopwatches[1].seconds[-1])
-    return seconds
-
-
-def lookups_and_compactions():
-    print("CPU time at a 128k window, 5,000 messages")
-    stored = history(5_000)
-    names = (stored[2 + 40 * n].text.split()[0] for n in range(20))
-    asking = ([HumanMessage(f"What did the log say about {name}?")] for name in names)
-    row("a lookup, once warm", median(cpu_seconds(128_000, stored, asking)["lookup"]))
-    working = ([m for _ in range(40) for m in step(page(LINES))] for _ in range(30))
-    row("a later compaction", median(cpu_seconds(128_000, stored, working)["compaction"][1:]))
+def unpack(revision, folder):
+    archive = folder / "package.zip"
+    command = ["git", "archive", "--output", archive, revision, langchain_context_budget.__name__]
+    if subprocess.run(command, cwd=ROOT, check=False).returncode:
+        raise SystemExit(f"git cannot export {revision}. In a shallow clone, run `git fetch --unshallow`.")
+    shutil.unpack_archive(archive, folder)
+    return folder
 
 
 def main():
-    # Imports and lazy set-up are paid once a process, not once a thread.
-    ours(history(500), 2)
-    for size, calls in ((500, 60), (5_000, 300), (50_000, 60)):
-        on_history(size, LINES, calls)
-        if size <= 5_000:
-            langchains(size)
-    for lines in (3, 60):
-        on_history(5_000, lines, 300)
-    lookups_and_compactions()
-    print("One large result")
-    megabyte = page(17_000)[: 10**6]
-    for size in (1, 10, 100):
-        runs = (ours(history(20) + step(page(1) + megabyte * size), 1)[0].seconds[0] for _ in range(3))
-        row(f"{size} MB", median(runs))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--against", metavar="REVISION")
+    parser.add_argument("--rounds", type=int, default=3, help="processes for each side")
+    parser.add_argument("--tiny", action="store_true", help="only show that it runs")
+    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if args.worker:
+        print(json.dumps([langchain_context_budget.__file__, measure(TINY if args.tiny else FULL)]))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        trees = [ROOT, unpack(args.against, Path(folder))] if args.against else [ROOT]
+        rounds = [[measure_in_subprocess(tree, args.tiny) for tree in trees] for _ in range(args.rounds)]
+    print(
+        f"{'Milliseconds':50}{'this tree':>12}" + (f"{args.against:>12}{'ratio':>8}" if args.against else "")
+    )
+    for label in rounds[0][0]:
+        ours, *theirs = (1_000 * median(one[label] for one in side) for side in zip(*rounds, strict=True))
+        print(f"{label:50}{ours:12.1f}" + "".join(f"{other:12.1f}{ours / other:8.2f}" for other in theirs))
 
 
 if __name__ == "__main__":

@@ -1,95 +1,103 @@
-"""What a long chat costs under `summarize` and under LangChain's SummarizationMiddleware, summaries included.
+"""What a long chat costs under the default policy and under LangChain's SummarizationMiddleware.
 
-    uv run python benchmarks/summary_cost.py [CHAT.json]
+    uv run python benchmarks/summary_cost.py [FOLDER or CHAT.json]
 
-The file holds `messages` in OpenAI's format. Without one, the chat is made up.
+Each file holds `messages` in OpenAI's format. Without any, the chat is made up. Our figures are for LoCoMo
+(https://github.com/snap-research/locomo, CC BY-NC 4.0), with one speaker cast as the assistant.
+
+Replies are the recorded ones, and every summary or note is the same 280 words. Costs are in plain input
+tokens, those calls included: a cache read is 0.1, other input 1.25, and output 5.
 """
 
-import json
+import argparse
 import random
-import sys
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
-from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, HumanMessage
-from langchain_core.messages.utils import count_tokens_approximately
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.messages import AIMessage, HumanMessage, merge_message_runs
 
+from benchmarks import recordings
+from benchmarks.bill import Bill
+from benchmarks.closed_loop import summariser
+from benchmarks.scripted import SIDE, ScriptedModel
 from langchain_context_budget import ContextBudgetMiddleware
 
-TURNS, WINDOW, BUFFER = 260, 8_000, 800
-CACHE_READ, CACHE_WRITE = 0.1, 1.25
-SUMMARY = "The conversation so far is summarised here. " * 30
+
+class Replier(ScriptedModel):
+    text: str = ""
+
+    def reply(self, messages):
+        return AIMessage(self.text)
 
 
-class Server(BaseChatModel):
-    """Gives the next reply, or a summary if the last message is not the user's. It keeps a prefix cache."""
-
-    said: str = ""
-    reply: str = ""
-    cached: Any = ()
-    sent: int = 0
-    cost: float = 0
-
-    @property
-    def _llm_type(self):
-        return "server"
-
-    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
-        sizes = [count_tokens_approximately([message]) for message in messages]
-        keys, read = [(message.type, message.text) for message in messages], 0
-        for key, known, size in zip(keys, self.cached, sizes, strict=False):
-            if key != known:
-                break
-            read += size
-        replies = messages[-1].text == self.said
-        self.cached = keys if replies else self.cached
-        self.sent += (total := sum(sizes))
-        self.cost += read * CACHE_READ + (total - read) * CACHE_WRITE
-        reply = AIMessage(self.reply if replies else SUMMARY)
-        written = count_tokens_approximately([reply])
-        reply.usage_metadata = {
-            "input_tokens": total,
-            "output_tokens": written,
-            "total_tokens": total + written,
-        }
-        return ChatResult(generations=[ChatGeneration(message=reply)])
-
-
-def made_up():
+def made_up(turns):
     rng = random.Random(0)
     words = ["".join(rng.choices("aeioubdklmnrst", k=rng.randint(2, 7))) for _ in range(5_000)]
     weights = [1 / rank for rank in range(1, len(words) + 1)]
     sentences = (" ".join(rng.choices(words, weights, k=12)) + "." for _ in iter(int, 1))
-    return [[" ".join(next(sentences) for _ in range(n)) for n in (2, 6)] for _ in range(TURNS)]
+    return [[" ".join(next(sentences) for _ in range(n)) for n in (2, 6)] for _ in range(turns)]
 
 
 def recorded(path):
-    texts = [m["content"] for m in json.loads(path.read_text("utf-8"))["messages"] if m["role"] != "system"]
-    return [*zip(texts[::2], texts[1::2], strict=False)][:TURNS]
+    pairs = pairwise(merge_message_runs(recordings.read(path)[1]))
+    turns = [(said.text, reply.text) for said, reply in pairs if (said.type, reply.type) == ("human", "ai")]
+    if not turns:
+        raise SystemExit(f"{path} holds no user message with a reply.")
+    return turns
+
+
+def subjects(window):
+    """Ours, with the default first, and LangChain's."""
+    reserve, writer = window // 10, Replier(tags=[SIDE])
+    sizes, limit = {"window": window, "response_buffer": reserve}, window - reserve
+    return {
+        "default": ContextBudgetMiddleware(**sizes),
+        "default, lookup off": ContextBudgetMiddleware(**sizes, lookup="off"),
+        "excerpts": ContextBudgetMiddleware(**sizes, policy="excerpts"),
+    }, {
+        "summariser at the limit": SummarizationMiddleware(writer, trigger=("tokens", limit)),
+        "summariser at 70% of it": SummarizationMiddleware(writer, trigger=("tokens", limit * 7 // 10)),
+        "summariser as in tasks.py": summariser(writer, window, reserve),
+    }
+
+
+def bill_for(turns, middleware):
+    model, bill, stored = Replier(), Bill(), []
+    agent = create_agent(model, middleware=[middleware])
+    for said, model.text in turns:
+        stored = agent.invoke({"messages": [*stored, HumanMessage(said)]}, {"callbacks": [bill]})["messages"]
+    return bill
+
+
+def compare(name, turns, window):
+    heading = f"{name}, {len(turns)} turns"
+    print(f"{heading:32}{'sent':>12}{'summaries':>12}{'input cost':>12}{'with output':>12}")
+    (ours, theirs), bills = subjects(window), {}
+    for subject, middleware in (ours | theirs).items():
+        bill = bills[subject] = bill_for(turns, middleware)
+        figures = bill.sent, bill.side_calls, bill.input_cost, bill.cost
+        print(f"  {subject:30}" + "".join(f"{figure:12,.0f}" for figure in figures), flush=True)
+    inputs = bills["default"].input_cost / min(bills[subject].input_cost for subject in theirs)
+    whole = bills["default"].cost / min(bills[subject].cost for subject in theirs)
+    print(f"  {'default over the cheapest summariser':54}{inputs:12.2f}{whole:12.2f}")
 
 
 def main():
-    turns, limit = recorded(Path(sys.argv[1])) if sys.argv[1:] else made_up(), WINDOW - BUFFER
-    ours = {"window": WINDOW, "response_buffer": BUFFER, "policy": "summarize"}
-    subjects = {
-        "summarize": lambda _: ContextBudgetMiddleware(**ours),
-        "summarize, lookup off": lambda _: ContextBudgetMiddleware(**ours, lookup="off"),
-        "SummarizationMiddleware at the limit": lambda model: SummarizationMiddleware(
-            model, trigger=("tokens", limit)
-        ),
-        "SummarizationMiddleware at 70% of it": lambda model: SummarizationMiddleware(
-            model, trigger=("tokens", limit * 7 // 10)
-        ),
-    }
-    for name, middleware in subjects.items():
-        agent, stored = create_agent(server := Server(), middleware=[middleware(server)]), []
-        for server.said, server.reply in turns:
-            stored = agent.invoke({"messages": [*stored, HumanMessage(server.said)]})["messages"]
-        print(f"{name:40}{server.sent:>12,} tokens sent, costing as much as {server.cost:,.0f} plain ones")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("chats", nargs="?", type=Path)
+    parser.add_argument("--turns", type=int, default=260, help="the most to take from each chat")
+    parser.add_argument("--window", type=int, default=8_000, help="a tenth is kept for the reply")
+    args = parser.parse_args()
+    if args.turns < 1:
+        parser.error("--turns must be at least 1")
+    if args.chats:
+        chats = {path.stem: recorded(path)[: args.turns] for path in recordings.files_in(args.chats)}
+    else:
+        chats = {"made up": made_up(args.turns)}
+    for name, turns in chats.items():
+        compare(name, turns, args.window)
 
 
 if __name__ == "__main__":

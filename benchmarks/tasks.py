@@ -50,7 +50,7 @@ def figures(runs, operations):
     return [f"{sum(run.solved for run in runs)}/{len(runs)}", f"{won}/{of}", *(f"{n:,}" for n in numbers)]
 
 
-def main():
+def main(argv=None):
     makers = {make.__name__: make for make in TASKS}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--model", required=True, help="provider:name, as for init_chat_model, or `scripted`")
@@ -60,7 +60,7 @@ def main():
     parser.add_argument("--window", type=int, default=10_000)
     parser.add_argument("--reserve", type=int, default=1_000, help="the response buffer")
     parser.add_argument("--count", nargs="+", default=[], metavar="OPERATION", help="events to count as well")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     try:
         hosted = None if args.model == "scripted" else init_chat_model(args.model)
         for policy in args.policy:

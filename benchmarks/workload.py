@@ -3,16 +3,17 @@
 import random
 import re
 import time
-from dataclasses import dataclass, field
+from contextlib import contextmanager
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware
-from langchain_core.language_models import BaseChatModel
+from langchain.agents.middleware import AgentMiddleware, wrap_model_call
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, trim_messages
-from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
+
+from benchmarks.scripted import ScriptedModel
+from langchain_context_budget import ContextBudgetMiddleware
 
 WINDOW, BUFFER = 32_000, 2_000
 LINES = 12
@@ -47,44 +48,66 @@ def step(text):
     return [asked, ToolMessage(text, tool_call_id=asked.tool_calls[0]["id"], name="read")]
 
 
+def steps(number, lines=LINES):
+    return [message for _ in range(number) for message in step(page(lines))]
+
+
 def history(messages, lines=LINES):
-    return [
-        HumanMessage("Find the faulty invoice."),
-        *(m for _ in range(messages // 2) for m in step(page(lines))),
-    ]
+    return [HumanMessage("Find the faulty invoice."), *steps(messages // 2, lines)]
 
 
-class Reader(BaseChatModel):
-    """Reads a page on each of its calls but the last, and reports usage as a server would."""
+class Reader(ScriptedModel):
+    """Reads a page on each of its calls but the last."""
 
     calls_left: int = 1
 
-    @property
-    def _llm_type(self):
-        return "reader"
+    def reply(self, messages):
+        self.calls_left -= 1
+        return calling() if self.calls_left > 0 else AIMessage("Done.")
 
-    def bind_tools(self, tools, **kwargs):
-        return self
+    def count(self, messages, tools=()):
+        return 200 * bool(tools) + sum(
+            len(PIECE.findall(m.text)) + (25 if m.type == "ai" else 5) for m in messages
+        )
+
+
+class Stopwatch:
+    """The CPU seconds that one middleware takes on each call, without the model's for replies or notes."""
+
+    def __init__(self):
+        self.seconds, self._left_out = [], 0.0
+
+    @contextmanager
+    def paused(self):
+        # Set, not added to, since one pause may hold another.
+        before, start = self._left_out, time.process_time()
+        yield
+        self._left_out = before + time.process_time() - start
+
+    def around(self, middleware):
+        @wrap_model_call
+        def outer(request, handler):
+            self._left_out, start = 0.0, time.process_time()
+            response = handler(request)
+            self.seconds.append(time.process_time() - start - self._left_out)
+            return response
+
+        @wrap_model_call
+        def inner(request, handler):
+            with self.paused():
+                return handler(request)
+
+        return [outer, middleware, inner]
+
+
+class UntimedReader(Reader):
+    """Pauses the stopwatch, for a middleware that calls the model directly."""
+
+    stopwatch: Any
 
     def _generate(self, messages, stop=None, run_manager=None, **kwargs):
-        self.calls_left -= 1
-        reply = calling() if self.calls_left > 0 else AIMessage("Done.")
-        size = 200 + sum(len(PIECE.findall(m.text)) + (25 if m.type == "ai" else 5) for m in messages)
-        reply.usage_metadata = {"input_tokens": size, "output_tokens": 30, "total_tokens": size + 30}
-        return ChatResult(generations=[ChatGeneration(message=reply)])
-
-
-@dataclass(eq=False)
-class Stopwatch(AgentMiddleware):
-    name: str = "stopwatch"
-    seconds: list = field(default_factory=list)
-    clock: object = time.perf_counter
-
-    def wrap_model_call(self, request, handler):
-        start = self.clock()
-        response = handler(request)
-        self.seconds.append(self.clock() - start)
-        return response
+        with self.stopwatch.paused():
+            return super()._generate(messages, stop, run_manager, **kwargs)
 
 
 class Yardstick(AgentMiddleware):
@@ -95,9 +118,9 @@ class Yardstick(AgentMiddleware):
 
     def wrap_model_call(self, request, handler):
         response = handler(request)
-        start = time.perf_counter()
+        start = time.process_time()
         trim_messages(request.messages, max_tokens=WINDOW - BUFFER, token_counter="approximate")
-        self.seconds.append(time.perf_counter() - start)
+        self.seconds.append(time.process_time() - start)
         return response
 
 
@@ -109,12 +132,43 @@ class Timing(NamedTuple):
 
 
 def timed(middleware, messages, calls, lines=LINES):
-    trim, outer, inner = Yardstick(), Stopwatch("outer"), Stopwatch("inner")
-    model = Reader(calls_left=calls)
-    agent = create_agent(model, [reading(lines)], middleware=[trim, outer, middleware, inner])
+    trim, stopwatch = Yardstick(), Stopwatch()
+    model = UntimedReader(calls_left=calls, stopwatch=stopwatch)
+    agent = create_agent(model, [reading(lines)], middleware=[trim, *stopwatch.around(middleware)])
     stored = agent.invoke({"messages": messages}, {"recursion_limit": 10 * calls + 10})["messages"]
     # A middleware that works in a graph node of its own keeps its own time.
-    own = getattr(middleware, "seconds", None)
-    return Timing(
-        own or [a - b for a, b in zip(outer.seconds, inner.seconds, strict=True)], trim.seconds, stored
+    return Timing(getattr(middleware, "seconds", stopwatch.seconds), trim.seconds, stored)
+
+
+def timed_budget(messages, calls, lines=LINES):
+    """The timing of our middleware, and the seconds of the calls that compacted and of those that did not."""
+    events = []
+    middleware = ContextBudgetMiddleware(window=WINDOW, response_buffer=BUFFER, on_event=events.append)
+    timing = timed(middleware, messages, calls, lines)
+    compacted = {event.step - events[0].step for event in events if event.operation == "compaction"}
+    return timing, *(
+        [s for n, s in enumerate(timing.seconds) if (n in compacted) == c] for c in (True, False)
     )
+
+
+class Thread:
+    """One conversation under our middleware, with one timed model call a turn."""
+
+    def __init__(self, window):
+        self.messages, self._events, self.stopwatch = [], [], Stopwatch()
+        budget = ContextBudgetMiddleware(window=window, response_buffer=BUFFER, on_event=self._events.append)
+        model = UntimedReader(stopwatch=self.stopwatch)
+        self._timed = create_agent(model, [reading()], middleware=self.stopwatch.around(budget))
+        self._plain = create_agent(Reader(), [reading()], middleware=[budget])
+
+    def turn(self, new):
+        """Gives the operations that the call reported."""
+        self._events.clear()
+        self.messages = self._timed.invoke({"messages": [*self.messages, *new]})["messages"]
+        return {event.operation for event in self._events}
+
+    async def aturn(self, new):
+        """The same, untimed."""
+        self._events.clear()
+        self.messages = (await self._plain.ainvoke({"messages": [*self.messages, *new]}))["messages"]
+        return {event.operation for event in self._events}

@@ -7,6 +7,7 @@ from benchmarks.bill import Bill
 from benchmarks.closed_loop import DEFAULT, MOST_CALLS, NO_LIMIT, SUMMARISER, Solver, play
 from benchmarks.scripted import SIDE, ScriptedModel
 from benchmarks.suite import TASKS, contracts, ledger
+from benchmarks.tasks import main
 
 
 def scripted_run(make, subject):
@@ -58,3 +59,17 @@ def test_a_shared_prefix_is_billed_as_a_cache_read():
     Flat().invoke([first, second], {"callbacks": [bill], "tags": [SIDE]})
     assert bill.cost == pytest.approx(6_250 + 100 + 1_250 + 5_000, rel=0.001)
     assert (bill.calls, bill.side_calls) == (1, 1)
+
+
+def test_the_command_runs_a_hosted_model_and_bills_its_counts(serve, monkeypatch, capsys):
+    def respond(request):
+        message = {"role": "assistant", "content": "I give up."}
+        usage = {"prompt_tokens": 800, "completion_tokens": 10, "total_tokens": 810}
+        return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}], "usage": usage}
+
+    server = serve({"/v1/chat/completions": respond})
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    main(["--model", "openai:small", "--tasks", "ledger", "--count", "context_meter"])
+    totals = [line.split()[-8:] for line in capsys.readouterr().out.splitlines() if line.startswith("all")]
+    assert totals == [["0/1", "0/11", "1,050", "1", "0", "0", "800", metered] for metered in "100"]
