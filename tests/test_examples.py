@@ -28,7 +28,7 @@ def test_the_production_example_under_langgraph_dev(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     print(done.stdout)
-    acme, trial, context, with_message, button, runaway = re.split(r"\n(?=\S)", done.stdout.strip())
+    acme, trial, context, with_message, button, runaway, scraped = re.split(r"\n(?=\S)", done.stdout.strip())
 
     def gauge(section):
         return [(int(total), int(budget)) for total, budget in re.findall(r"(\d+) / (\d+)", section)]
@@ -45,3 +45,14 @@ def test_the_production_example_under_langgraph_dev(tmp_path):
     assert runaway.index("max_run_tokens: nearly spent") < runaway.index("max_run_tokens: stopped")
     assert 16_000 < sum(total for total, _ in gauge(runaway)) < 21_000
     assert runaway.endswith("the spending limit was reached.")
+
+    def metric(name):
+        return [float(value) for value in re.findall(rf'{name}_total{{tenant="\w+"}} (\S+)', scraped)]
+
+    # Each tenant's own calls: those of acme, then those of the trial.
+    shown = [acme + with_message + button, trial + runaway]
+    assert metric("compactions") == [text.count("compacted") for text in shown]
+    assert metric("spend_limits") == [0, 2]
+    for text, tokens, cost in zip(shown, metric("input_tokens"), metric("cost"), strict=True):
+        assert tokens == pytest.approx(sum(total for total, _ in gauge(text)), rel=0.2)
+        assert 3 * tokens / 1e6 < cost < 4 * tokens / 1e6

@@ -1,8 +1,10 @@
 """What a front end does, through langgraph-sdk: `python client.py [URL]` while graph.py is served."""
 
 import sys
+from collections import Counter
 
 from langgraph_sdk import get_sync_client
+from prometheus_client.parser import text_string_to_metric_families
 
 from langchain_context_budget import context_status, request_compaction
 
@@ -48,3 +50,17 @@ say(acme, "acme", "Thanks again.")
 print("A runaway")
 say(threads["trial"], "trial", "Read 500 pages of the ledger.")
 print(" ", stored(threads["trial"])[-1]["content"])
+
+print("What Prometheus would scrape")
+totals = Counter()
+for family in text_string_to_metric_families(client.http.client.get("/budget/metrics").text):
+    for sample in family.samples:
+        totals[sample.name, sample.labels.get("tenant")] += sample.value
+for name in (
+    "gen_ai_client_inference_usage_input_tokens_total",
+    "context_budget_cost_total",
+    "context_budget_compactions_total",
+    "context_budget_spend_limits_total",
+):
+    for tenant in threads:
+        print(f'  {name}{{tenant="{tenant}"}} {totals[name, tenant]:g}')

@@ -11,7 +11,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 
 from langchain_context_budget import ContextBudgetMiddleware
 
-PLANS = {"acme": {"window": 16_000, "max_run_tokens": 200_000}}
+PLANS = {"acme": {"window": 16_000, "max_run_tokens": 200_000}, "trial": {}}
 
 
 @dataclass
@@ -54,12 +54,20 @@ class StandIn(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
+def for_tenant(run):
+    # Each label's value is a new series of every metric, so only known tenants become labels.
+    tenant = run.context and run.context.tenant
+    return {**PLANS[tenant], "labels": {"tenant": tenant}} if tenant in PLANS else None
+
+
 budget = ContextBudgetMiddleware(
     window=2_400,
     input_price=3,
     output_price=15,
     max_run_tokens=20_000,
     on_spend_limit="end",
-    per_run=lambda run: PLANS.get(run.context and run.context.tenant),
+    otel=True,
+    labels={"tenant": "other"},
+    per_run=for_tenant,
 )
 agent = create_agent(StandIn(), [read_ledger], middleware=[budget], context_schema=Context)

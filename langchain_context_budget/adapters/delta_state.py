@@ -11,7 +11,7 @@ from langgraph.channels import DeltaChannel
 from langgraph.graph.message import _messages_delta_reducer
 
 # A snapshot writes the whole thread, so we take no more of them than LangGraph forces: one in 5,000 steps.
-MESSAGES = DeltaChannel[Any](_messages_delta_reducer, list, snapshot_frequency=5_000)
+MESSAGES = DeltaChannel[Any](_messages_delta_reducer, list, snapshot_frequency=5_000)  # type: ignore[arg-type]
 
 
 class DeltaState(AgentState[Any]):
@@ -20,4 +20,4 @@ class DeltaState(AgentState[Any]):
     The thread is rebuilt from the writes of its earlier checkpoints, so do not delete those yourself.
     """
 
-    messages: Required[Annotated[list[AnyMessage], MESSAGES]]  # type: ignore[misc]
+    messages: Required[Annotated[list[AnyMessage], MESSAGES]]
