@@ -1,31 +1,42 @@
 """Checkpoint size, memory, event-loop stalls and start-up time: uv run python benchmarks/footprint.py
 
-Name any of checkpoints, memory, tenants, stalls and start_up to run only those.
+Name any of checkpoints, long_thread, memory, tenants, stalls and start_up to run only those. long_thread
+also measures PostgreSQL if POSTGRES_URL is set, and with --tiny it takes seconds, not minutes.
 """
 
 import asyncio
 import gc
+import os
 import random
 import resource
 import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from workload import BUFFER, PIECE, WINDOW, WORDS, Reader, history, reading
 
-from langchain_context_budget import ContextBudgetMiddleware
+from langchain_context_budget import ContextBudgetMiddleware, DeltaState
 
 THREADS = 10_000
 CALLS = 100
 PRICES = {"input_price": 3, "output_price": 15}
+# Runs of turns to average over. The first leaves out the pages that an empty table takes at once, which
+# would flatter the rest. LangGraph snapshots this chat at turns 1,667 and 3,334, so the last run
+# shares one whole snapshot among the turns around 3,000.
+SPANS = [(50, 150), (2_900, 3_000), (1_700, 3_400)]
+TINY_SPANS = [(20, 50), (70, 100)]
+MOST_GROWTH = 3
 
 
 def sentences(rng, count):
@@ -75,6 +86,72 @@ def checkpoints():
                 f"lookups: {size / bare:.3f} times {bare / 1e6:.1f} MB",
                 flush=True,
             )
+
+
+@contextmanager
+def sqlite():
+    """A saver, and a function that gives the bytes that it takes on disk, indexes included."""
+    with tempfile.TemporaryDirectory() as folder, SqliteSaver.from_conn_string(f"{folder}/threads") as saver:
+        saver.conn.execute("PRAGMA synchronous = OFF")
+        saver.setup()
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        yield saver, lambda: saver.conn.execute(query).fetchone()[0]
+
+
+@contextmanager
+def postgres():
+    schema = f"footprint_{uuid.uuid4().hex}"
+    query = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables WHERE schemaname = %s"
+    with PostgresSaver.from_conn_string(os.environ["POSTGRES_URL"]) as saver:
+        saver.conn.execute(f"CREATE SCHEMA {schema}")
+        try:
+            saver.conn.execute(f"SET search_path = {schema}")
+            saver.setup()
+            yield saver, lambda: int(saver.conn.execute(query, [schema]).fetchone()["sum"])
+        finally:
+            saver.conn.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+def turns(database, state, marks, messages=()):
+    """At each of these turns of one chat: the database's size, the CPU seconds so far, and the messages."""
+    rng, config = random.Random(len(messages)), {"configurable": {"thread_id": "t"}}
+    with database() as (saver, size):
+        budget = ContextBudgetMiddleware(window=WINDOW, **PRICES)
+        agent = create_agent(Talker(), middleware=[budget], checkpointer=saver, state_schema=state)
+        found, given = {0: (size(), time.process_time(), messages)}, [*messages]
+        for turn in range(1, max(marks) + 1):
+            messages, given = agent.invoke({"messages": [*given, sentences(rng, 1)]}, config)["messages"], []
+            if turn in marks:
+                found[turn] = size(), time.process_time(), messages
+        return found
+
+
+def per_turn(found, first, last):
+    """Kilobytes, and milliseconds of this process's CPU time."""
+    (size, seconds, _), (new_size, new_seconds, _) = found[first], found[last]
+    return (new_size - size) / (last - first) / 1e3, (new_seconds - seconds) / (last - first) * 1e3
+
+
+def long_thread():
+    spans, growths = TINY_SPANS if "--tiny" in sys.argv else SPANS, []
+    for database in [sqlite, postgres] if "POSTGRES_URL" in os.environ else [sqlite]:
+        found = turns(database, DeltaState, {turn for span in spans for turn in span})
+        for first, last in spans:
+            written, cpu = per_turn(found, first, last)
+            growths.append(written / per_turn(found, *spans[0])[0])
+            print(
+                f"{database.__name__}, DeltaState, turns {first + 1:,}-{last:,}: {written:,.1f} kB a turn "
+                f"({growths[-1]:.2f} times the first), {cpu:.0f} ms",
+                flush=True,
+            )
+        for _, last in spans[:2]:
+            # The default state would fill gigabytes on the way here, so it is handed the thread so far.
+            written, cpu = per_turn(turns(database, None, {1, 11}, found[last][2]), 1, 11)
+            print(
+                f"{database.__name__}, default state, turn {last:,}: {written:,.1f} kB a turn, {cpu:.0f} ms"
+            )
+    if max(growths) > MOST_GROWTH:
+        sys.exit(f"With DeltaState, the bytes of a turn grew more than {MOST_GROWTH} times.")
 
 
 def memory_over(label, run):
@@ -147,6 +224,6 @@ def start_up():
 
 
 if __name__ == "__main__":
-    for part in (checkpoints, memory, tenants, stalls, start_up):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
+    for part in (checkpoints, long_thread, memory, tenants, stalls, start_up):
+        if part.__name__ in sys.argv or set(sys.argv[1:]) <= {"--tiny"}:
             part()

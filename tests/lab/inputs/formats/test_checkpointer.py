@@ -1,6 +1,7 @@
 import sqlite3
 import sys
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
@@ -11,11 +12,13 @@ from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.types import interrupt
 
-from langchain_context_budget import InputError
+from langchain_context_budget import DeltaState, InputError
 from langchain_context_budget.lab.inputs import load_conversations, load_sessions, load_thread
 from tests.support.agents import config, rig
 from tests.support.conversations import reading_script
+from tests.support.savers import async_saver
 
 
 def graph_of(node, saver, state=MessagesState, name="work"):
@@ -54,6 +57,32 @@ def test_a_delta_channel_is_replayed_from_its_last_snapshot(database, turns):
     assert load_thread(database.source).messages == stored
     graph.update_state(config(), {"messages": [RemoveMessage(stored[0].id)]})
     assert load_thread(database.source).messages == stored[1:]
+
+
+@pytest.mark.parametrize("state", [MessagesState, DeltaState])
+@pytest.mark.parametrize("stop", [interrupt, int], ids=["waits", "fails"])
+@pytest.mark.parametrize("kind", ["sync", "async"])
+async def test_what_finished_branches_wrote_is_read_while_another_has_not(database, state, stop, kind):
+    def writing(name):
+        return lambda state: {"messages": [AIMessage(name), RemoveMessage("old")][: 1 + (name == "b")]}
+
+    def slow(_state):
+        time.sleep(0.2)
+        stop("May this go ahead?")
+
+    builder = StateGraph(state).add_node("slow", slow).add_edge(START, "slow")
+    for name in "dcba":
+        builder.add_node(name, writing(name)).add_edge(START, name)
+    task = {"messages": [HumanMessage("Old.", id="old"), "Go."]}
+    with suppress(ValueError):
+        if kind == "sync":
+            builder.compile(database.saver).invoke(task, config())
+        else:
+            async with async_saver(database) as saver:
+                await builder.compile(saver).ainvoke(task, config())
+    stored = builder.compile(database.saver).get_state(config()).values["messages"]
+    assert [message.text for message in stored] == ["Go.", *"abcd"]
+    assert load_thread(database.source).messages == stored
 
 
 @pytest.mark.parametrize(("handed_back", "expected"), [(0, {"t": 3}), (-1, {"t (work)": 3})])
