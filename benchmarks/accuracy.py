@@ -17,6 +17,7 @@ and the 95th percentile of the error, in percent:
 """
 
 import argparse
+import logging
 from collections import defaultdict
 from pathlib import Path
 
@@ -86,5 +87,7 @@ def score(folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
+    # Advice about prompt caches does not apply to a replay.
+    logging.disable(logging.WARNING)
     for folder in parser.parse_args().folders:
         score(folder)

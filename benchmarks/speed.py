@@ -16,14 +16,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.messages import AIMessage
 
 import langchain_context_budget
-from benchmarks.workload import BUFFER, WINDOW, Reader, Thread, history, reading, steps, timed_budget
+from benchmarks.workload import BUFFER, WINDOW, Reader, Thread, calling, history, reading, steps, timed_budget
+from langchain_context_budget import ContextBudgetMiddleware
 
 ROOT = Path(__file__).resolve().parents[1]
 MODEL_SECONDS = 0.05
@@ -43,6 +47,13 @@ class RemoteReader(Reader):
     async def _agenerate(self, messages, stop=None, run_manager=None, **kwargs):
         await asyncio.sleep(MODEL_SECONDS)
         return self._generate(messages, stop, run_manager, **kwargs)
+
+
+class ShortLoop(RemoteReader):
+    """Reads three pages and answers. Fifty such runs last long enough to meet the whole of a compaction."""
+
+    def reply(self, messages):
+        return calling() if sum(message.type == "tool" for message in messages) < 3 else AIMessage("Done.")
 
 
 def turns_of_work(size):
@@ -69,31 +80,51 @@ def cpu_times(size):
     }
 
 
-async def delays(size):
-    budget = langchain_context_budget.ContextBudgetMiddleware(window=WINDOW, response_buffer=BUFFER)
-    agent = create_agent(RemoteReader(), [reading()], middleware=[budget])
+async def median_of_runs(agent, number):
+    start = time.perf_counter()
 
-    async def short_run(start):
-        await agent.ainvoke({"messages": history(4)})
+    async def short_run():
+        await agent.ainvoke({"messages": history(0)})
         return time.perf_counter() - start
 
-    async def crowd():
-        start = time.perf_counter()
-        return median(await asyncio.gather(*(short_run(start) for _ in range(size.concurrent_runs))))
+    return median(await asyncio.gather(*(short_run() for _ in range(number))))
 
-    await crowd()
-    thread = Thread(size.large_window)
-    alone = [await crowd() for _ in range(size.samples)]
-    _, beside_first = await asyncio.gather(thread.aturn(history(size.messages)), crowd())
-    for new in turns_of_work(size):
-        operations, beside_later = await asyncio.gather(thread.aturn(new), crowd())
-        if "compaction" in operations:
-            break
-    alone = median(alone + [await crowd() for _ in range(size.samples)])
+
+async def delays(size):
+    events, medians, messages, rises = [], [], [], []
+    budget = ContextBudgetMiddleware(window=WINDOW, response_buffer=BUFFER)
+    others = partial(
+        median_of_runs, create_agent(ShortLoop(), [reading()], middleware=[budget]), size.concurrent_runs
+    )
+
+    @wrap_model_call
+    async def beside_others(request, handler):
+        """Starts the other runs just as the long thread enters our middleware, so that they overlap."""
+        response, seconds = await asyncio.gather(handler(request), others())
+        medians.append(seconds)
+        return response
+
+    large = ContextBudgetMiddleware(window=size.large_window, response_buffer=BUFFER, on_event=events.append)
+    agent = create_agent(RemoteReader(), [reading()], middleware=[beside_others, large])
+
+    async def compacts(new):
+        events.clear()
+        messages[:] = (await agent.ainvoke({"messages": [*messages, *new]}))["messages"]
+        return any(event.operation == "compaction" for event in events)
+
+    await others()
+    alone = [await others() for _ in range(size.samples)]
+    await compacts(history(size.messages))
+    for _ in range(size.samples):
+        for new in turns_of_work(size):
+            if await compacts(new):
+                break
+        alone.append(await others())
+        rises.append(medians[-1] - alone[-1])
     return {
-        f"Median of {size.concurrent_runs} concurrent async runs": alone,
-        "Its rise while one thread compacts": beside_later - alone,
-        "Its rise during that thread's first call": beside_first - alone,
+        f"Median of {size.concurrent_runs} concurrent async runs": median(alone),
+        "Its rise while one thread compacts": median(rises),
+        "Its rise during that thread's first call": medians[0] - median(alone),
     }
 
 

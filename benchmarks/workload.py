@@ -158,17 +158,10 @@ class Thread:
         self.messages, self._events, self.stopwatch = [], [], Stopwatch()
         budget = ContextBudgetMiddleware(window=window, response_buffer=BUFFER, on_event=self._events.append)
         model = UntimedReader(stopwatch=self.stopwatch)
-        self._timed = create_agent(model, [reading()], middleware=self.stopwatch.around(budget))
-        self._plain = create_agent(Reader(), [reading()], middleware=[budget])
+        self._agent = create_agent(model, [reading()], middleware=self.stopwatch.around(budget))
 
     def turn(self, new):
         """Gives the operations that the call reported."""
         self._events.clear()
-        self.messages = self._timed.invoke({"messages": [*self.messages, *new]})["messages"]
-        return {event.operation for event in self._events}
-
-    async def aturn(self, new):
-        """The same, untimed."""
-        self._events.clear()
-        self.messages = (await self._plain.ainvoke({"messages": [*self.messages, *new]}))["messages"]
+        self.messages = self._agent.invoke({"messages": [*self.messages, *new]})["messages"]
         return {event.operation for event in self._events}
