@@ -4,7 +4,7 @@
 
 With --against, that git revision of the package is measured too. Each side runs the same workload in
 processes of its own, by turns, so that both meet the same machine. Figures are medians, in milliseconds.
-The rises are in elapsed time, so they need an idle machine.
+The rise is in elapsed time and needs an idle machine. By the CPU clock it is steadier, but misses waiting.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import AIMessage
@@ -81,17 +82,20 @@ def cpu_times(size):
 
 
 async def median_of_runs(agent, number):
-    start = time.perf_counter()
+    """Seconds by the wall clock, and by this process's CPU clock."""
 
-    async def short_run():
+    def clocks():
+        return np.array([time.perf_counter(), time.process_time()])
+
+    async def short_run(start):
         await agent.ainvoke({"messages": history(0)})
-        return time.perf_counter() - start
+        return clocks() - start
 
-    return median(await asyncio.gather(*(short_run() for _ in range(number))))
+    return np.median(await asyncio.gather(*map(short_run, [clocks()] * number)), axis=0)
 
 
 async def delays(size):
-    events, medians, messages, rises = [], [], [], []
+    events, medians, messages = [], [], []
     budget = ContextBudgetMiddleware(window=WINDOW, response_buffer=BUFFER)
     others = partial(
         median_of_runs, create_agent(ShortLoop(), [reading()], middleware=[budget]), size.concurrent_runs
@@ -112,19 +116,17 @@ async def delays(size):
         messages[:] = (await agent.ainvoke({"messages": [*messages, *new]}))["messages"]
         return any(event.operation == "compaction" for event in events)
 
-    await others()
-    alone = [await others() for _ in range(size.samples)]
     await compacts(history(size.messages))
-    for _ in range(size.samples):
-        for new in turns_of_work(size):
-            if await compacts(new):
-                break
-        alone.append(await others())
-        rises.append(medians[-1] - alone[-1])
+    before = await others()
+    for new in turns_of_work(size):
+        if await compacts(new):
+            break
+    alone = (before + await others()) / 2
+    rise = medians[-1] - alone
     return {
-        f"Median of {size.concurrent_runs} concurrent async runs": median(alone),
-        "Its rise while one thread compacts": median(rises),
-        "Its rise during that thread's first call": medians[0] - median(alone),
+        f"Median of {size.concurrent_runs} concurrent async runs": alone[0],
+        "Its rise while one thread compacts": rise[0],
+        "The same by the process's CPU clock": rise[1],
     }
 
 
