@@ -132,7 +132,6 @@ def test_a_terminal_gets_a_progress_bar_on_standard_error(command, saved, monkey
         (["unanswered.json"], "no model call to replay"),
         (["--window", "10%"], "'10%' is not a window"),
         (["--policy", "newest"], "'newest' is not a policy"),
-        (["--policy", "summarize"], "--base-url"),
         (["--html", "missing/page.html"], "cannot be written"),
         (["--base-url", "localhost", "--model", "small"], "not an HTTP address"),
     ],

@@ -9,14 +9,17 @@ from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.adapters.formats.langchain_requests import schema_of
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
-from langchain_context_budget.core.conversation.parts import calls_of, role_of
+from langchain_context_budget.core.conversation.parts import calls_of
 from langchain_context_budget.core.request import Request, tool_name
 from langchain_context_budget.core.state.stamp import STAMP_KEY
 from langchain_context_budget.lab.compare.counter import ReplayCounter, RequestCount
 from langchain_context_budget.lab.compare.retention import Retention
 from langchain_context_budget.lab.inputs import Conversation
+from langchain_context_budget.lab.inputs.left_out import LeftOut
 from langchain_context_budget.middleware.recall import recall_tool
 from langchain_context_budget.settings import Settings
+
+_NO_PROMPT = LeftOut("call", "whose prompt was not saved")
 
 
 class Recording:
@@ -27,8 +30,10 @@ class Recording:
         self.window, self.reserve = conversation.window, conversation.reserve
         self.name, self.questions = conversation.name, conversation.questions
         self.messages = [_unstamped(message) for message in conversation.messages]
-        self.calls = [n for n, message in enumerate(self.messages) if n and role_of(message) == "ai"]
-        """The position of each reply. A greeting that opens the conversation answered no request."""
+        replies = conversation.replies()
+        self.calls = [position for position in replies if position]
+        """The position of each reply that was a call of this conversation, and not one that it took over."""
+        self.left_out = {**conversation.left_out, _NO_PROMPT: int(0 in replies)}
         saved = [tool for tool in conversation.tools if tool_name(tool) != RECALL_TOOL]
         # Policies treat an agent without tools differently, so tools that were not saved need stand-ins.
         self.tools = saved or _stand_ins(self.messages)

@@ -18,6 +18,7 @@ from langchain_context_budget.core.request import Origin, Request
 from langchain_context_budget.lab.compare.recording import Recording
 from langchain_context_budget.lab.compare.results import UNTRIMMED
 from langchain_context_budget.lab.inputs import Conversation
+from langchain_context_budget.lab.inputs.left_out import left_out_notes
 from langchain_context_budget.middleware.runner import Runner
 from langchain_context_budget.policies import Summarize
 from langchain_context_budget.settings import Settings
@@ -53,8 +54,16 @@ class Setup:
         self._given = _labelled(policies, settings)
         self.policies = {label: _policy(value, summariser) for label, value in self._given.items()}
         given = sorted({_window(one) for one in ([windows] if isinstance(windows, int | str) else windows)})
-        self.recordings = [ready for one in conversations if (ready := Recording(one, settings)).calls]
+        recordings = [Recording(one, settings) for one in conversations]
+        self.recordings = [one for one in recordings if one.calls]
         self.caveats = [*dict.fromkeys(note for one in conversations for note in one.notes)]
+        self.caveats += left_out_notes(one.left_out for one in recordings)
+        self.caveats += [
+            f"{label} is replayed without its notes, so it keeps less and costs less than it would. To have "
+            "them written, give --base-url and --model or, in Python, Summarize(model)."
+            for label, value in self._given.items()
+            if isinstance(_found(value), Summarize) and not isinstance(self.policies[label], Summarize)
+        ]
         self.skipped = len(conversations) - len(self.recordings)
         if not self.recordings:
             raise InputError("No assistant message answers anything, so there is no model call to replay.")
@@ -178,9 +187,5 @@ def _found(value: Any) -> Policy:
 def _policy(value: Any, model: Any) -> Policy:
     if not isinstance(policy := _found(value), Summarize) or policy.model is not None:
         return policy
-    if model is None:
-        raise ConfigurationError(
-            "summarize needs a model to write its summaries, and a replay has none. Give --base-url and "
-            "--model or, in Python, Summarize(model)."
-        )
-    return replace(policy, model=model)
+    # With no model to write notes, what is left of the policy is `excerpts`.
+    return find_policy("excerpts") if model is None else replace(policy, model=model)

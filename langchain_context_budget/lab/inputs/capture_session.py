@@ -8,6 +8,7 @@ import numpy as np
 from langchain_context_budget.core.events import CompactionEvent
 from langchain_context_budget.lab.inputs.capture import Records
 from langchain_context_budget.lab.inputs.event_log import call_from, cut_off_notes
+from langchain_context_budget.lab.inputs.left_out import FAILED
 from langchain_context_budget.lab.inputs.session import (
     Contents,
     Session,
@@ -26,7 +27,7 @@ def session_from_capture(file: Path) -> Session:
         # A compaction before a failed attempt shows in the next answered call.
         compactions += [event for event in line.events if isinstance(event, CompactionEvent)]
         if line.usage is None:
-            session.failed += 1
+            session.left_out[FAILED] += 1
             continue
         session.called.update(record.reply.calls if record.reply else ())
         call = call_from(line.meter, line.usage, compactions)
@@ -36,7 +37,7 @@ def session_from_capture(file: Path) -> Session:
         reused = sum(item.cache == "reused" for item in items)
         contents = Contents(
             rows=session.rows_of(items),
-            tokens=tokens,
+            sizes=tokens,
             reused=reused,
             prefix=session.last_tokens(reused),
             resent=float(tokens[[item.stable for item in items]].sum()),

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, takewhile
 from typing import Annotated, Any
 
@@ -12,21 +12,22 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolC
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, Field, ValidationError
 
+from langchain_context_budget.adapters.formats.usage import read_usage
 from langchain_context_budget.core.errors import InputError
 from langchain_context_budget.lab.inputs.files import FORMATS
-from langchain_context_budget.lab.inputs.messages.read import (
-    TOOL_OUTPUT,
-    as_messages,
-    messages_from,
-    paired,
-    said_by,
-)
+from langchain_context_budget.lab.inputs.left_out import FAILED, LeftOut
+from langchain_context_budget.lab.inputs.messages.read import TOOL_OUTPUT, messages_from, paired, said_by
+from langchain_context_budget.lab.inputs.messages.responses import as_messages
 from langchain_context_budget.lab.inputs.messages.vendors import camel_keys
 
 Placed = list[tuple[str, Any]]
 """Saved values, each with the words that locate it in an error."""
 # Where OpenAI and Anthropic, the Responses API, Gemini, ShareGPT and SWE-agent keep the messages.
 MESSAGE_LISTS = ("messages", "input", "contents", "conversations", "history")
+_PROMPT_KEYS = ("system", "instructions", "systemInstruction", "systemPrompt")
+_RETRIED = LeftOut("call", "that the history lacks, whose tokens are shared out over the others")
+CARRIED = "context_budget_carried"
+"""The key by which a reader marks a saved reply as no call of this conversation."""
 
 _Quotes = Annotated[list[Annotated[str, Field(pattern=r"\S")]], Field(min_length=1)]
 
@@ -71,6 +72,13 @@ class Conversation:
     reserve: int | None = None
     """These two are the window and the response buffer that a file gives with its questions."""
     notes: Sequence[str] = ()
+    left_out: Mapping[LeftOut, int] = field(default_factory=dict)
+    totals_only: Sequence[AIMessage] = ()
+    """The replies of paid calls whose requests are not known. A conversation of these has no messages."""
+    total_input: int = 0
+    """Of all its calls together, where a file records only that."""
+    logged: bool = False
+    """Whether it is from a log or a trace, where a reply with one id in two files is one call."""
 
     def replies(self) -> dict[int, AIMessage]:
         """By position, the assistant's messages that answered a request of this conversation."""
@@ -79,7 +87,7 @@ class Conversation:
             for position, message in enumerate(self.messages)
             if isinstance(message, AIMessage) and position not in self.carried
             # A greeting that a script wrote answered no request.
-            if position or ((self.system or self.tools) and message.usage_metadata)
+            if position or message.usage_metadata
         }
 
 
@@ -103,7 +111,6 @@ def from_request(
     place: str,
     places: Callable[[str], list[str]] | None = None,
     *,
-    replies: Sequence[Any] = (),
     thread: str | None = None,
 ) -> Conversation:
     """From a request, a state or a record of a data set. `places` locates the messages under a key."""
@@ -117,14 +124,19 @@ def from_request(
     ]
     # Gemini's Python SDK keeps the prompt and the tools under `config`.
     fields = camel_keys({**saved["config"], **saved} if isinstance(saved.get("config"), dict) else saved)
-    if system := fields.get("system") or fields.get("instructions") or fields.get("systemInstruction"):
+    if system := next(filter(None, map(fields.get, _PROMPT_KEYS)), None):
         prompt = system if isinstance(system, dict) else {"content": system}
         placed.insert(0, (f"{place}, system prompt", {**prompt, "role": "system"}))
     model = fields.get("model") or fields.get("modelId")
-    placed += [(f"{place}, reply", reply) for reply in replies]
     found = assemble(
         placed, name, place, model if isinstance(model, str) else None, _tools(fields, place), thread
     )
+    match saved:
+        case {"info": {"model_stats": {"tokens_sent": int(total), "api_calls": int(calls)}}} if (
+            0 < total < 10**12
+        ):
+            retried = max(calls - len(found.replies()), 0)
+            found = replace(found, total_input=total, left_out={**found.left_out, _RETRIED: retried})
     # A graph's state may have `questions` of its own, which come with no evidence.
     asked = saved["questions"] if isinstance(saved.get("questions"), list) else []
     if not any(isinstance(one, dict) and "evidence" in one for one in asked):
@@ -160,9 +172,13 @@ def assemble(
 ) -> Conversation:
     messages: list[BaseMessage] = []
     waiting: list[ToolCall] = []
-    for where, saved in as_messages(placed):
+    carried, left_out = set[int](), Counter[LeftOut]()
+    for where, saved in as_messages(placed, left_out):
         try:
             for message in messages_from(saved):
+                # SWE-agent opens a history with demonstrations, which no model of this run wrote.
+                if isinstance(saved, dict) and (saved.get(CARRIED) or saved.get("is_demo")):
+                    carried.add(len(messages))
                 messages.append(paired(message, messages, waiting))
         except InputError as error:
             raise InputError(f"{where}: {error}. Mend the message or delete it.") from None
@@ -171,7 +187,24 @@ def assemble(
         raise InputError(f"{place}: there is no user or assistant message. Give a conversation that has one.")
     schemas = [_schema(tool, f"{place}, tool {number}") for number, tool in enumerate(tools, 1)]
     return Conversation(
-        name, model or _model_of(messages), system, messages[len(system) :], schemas, thread=thread
+        name,
+        model or _model_of(messages),
+        system,
+        messages[len(system) :],
+        schemas,
+        thread=thread,
+        carried=frozenset(position - len(system) for position in carried if position >= len(system)),
+        left_out=left_out,
+    )
+
+
+def totals_only(replies: Placed, name: str, left_out: Counter[LeftOut]) -> Conversation:
+    """The calls of a log that are in none of its histories. One with no count was not paid for."""
+    found = assemble(replies, name, name).replies().values() if replies else ()
+    paid = [reply for reply in found if read_usage(reply)]
+    unpaid = sum(not saved.get(CARRIED) for _, saved in replies) - len(paid)
+    return Conversation(
+        name, None, [], [], [], left_out=left_out + Counter({FAILED: unpaid}), totals_only=paid
     )
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from langchain_context_budget.lab.inputs.files import opened
 MAX_BYTES = 256 * 2**20
 MAX_DEPTH = 100
 
+_CHUNK_BYTES = 2**20
 _DECODER = json.JSONDecoder()
 _VALUE_START = re.compile(r"\S")
 _MEMBER_START = re.compile(r"[^\s,:]")
@@ -91,7 +93,11 @@ def _read(file: Path) -> str:
     try:
         with opened(file) as stream:
             # Counted in bytes as they are read, since a small gzip file can hold any amount.
-            data = b"" if (large := file.stat().st_size > MAX_BYTES) else stream.buffer.read(MAX_BYTES + 1)
+            large, chunks = (
+                file.stat().st_size > MAX_BYTES,
+                iter(lambda: stream.buffer.read(_CHUNK_BYTES), b""),
+            )
+            data = b"" if large else b"".join(islice(chunks, MAX_BYTES // _CHUNK_BYTES + 1))
         if large or len(data) > MAX_BYTES:
             raise InputError(
                 f"{file} is over the limit of {MAX_BYTES // 2**20} MB. Split it into several files."

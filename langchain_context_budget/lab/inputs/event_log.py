@@ -15,12 +15,17 @@ from langchain_context_budget.core.events import (
     Event,
     MeterEvent,
     OverflowRetryEvent,
+    RecallEvent,
+    RefusalEvent,
     RepairEvent,
+    RepeatEvent,
     SpikeEvent,
+    ThrashingEvent,
     UsageEvent,
 )
 from langchain_context_budget.core.request import Usage
 from langchain_context_budget.lab.inputs.files import opened
+from langchain_context_budget.lab.inputs.left_out import FAILED
 from langchain_context_budget.lab.inputs.session import (
     CATEGORIES,
     CallSummary,
@@ -29,7 +34,18 @@ from langchain_context_budget.lab.inputs.session import (
     session_name,
 )
 
-_KINDS = (MeterEvent, CompactionEvent, UsageEvent, SpikeEvent, OverflowRetryEvent, RepairEvent)
+_KINDS = (
+    MeterEvent,
+    CompactionEvent,
+    UsageEvent,
+    SpikeEvent,
+    OverflowRetryEvent,
+    RepairEvent,
+    RecallEvent,
+    RepeatEvent,
+    ThrashingEvent,
+    RefusalEvent,
+)
 _READERS: dict[str, TypeAdapter[Event]] = {kind.operation: TypeAdapter(kind) for kind in _KINDS}
 
 
@@ -129,9 +145,9 @@ def _session(session: Session) -> Session:
         if isinstance(event, CompactionEvent):
             compactions[key].append(event)
         elif isinstance(event, MeterEvent):
-            session.failed += key in meters
+            session.left_out[FAILED] += key in meters
             meters[key] = event
         elif isinstance(event, UsageEvent) and event.purpose == "reply" and (meter := meters.pop(key, None)):
             session.calls.append(call_from(meter, event, compactions.pop(key, [])))
-    session.failed += len(meters)
+    session.left_out[FAILED] += len(meters)
     return session

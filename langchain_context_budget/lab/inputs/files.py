@@ -15,8 +15,9 @@ MANIFEST_NAME = "manifest.json"
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 FORMATS = (
     "These can be read: a capture, an event log, a LangGraph checkpointer (a SQLite file or a postgresql:// "
-    "URL), a saved state or state history, LangSmith runs, messages of LangChain, OpenAI, Anthropic, Bedrock "
-    "Converse, Gemini, Ollama or ShareGPT, and sessions of Claude Code, Codex, pi or SWE-agent."
+    "URL), a saved state or state history, LangSmith runs, Langfuse traces, OTLP JSON spans, messages of "
+    "LangChain, OpenAI, Anthropic, Bedrock Converse, Gemini, Ollama or ShareGPT, and sessions of Claude "
+    "Code, Cline, Codex, pi or SWE-agent."
 )
 
 Kind = Literal["capture", "event log", "manifest", "checkpointer", "conversation"]

@@ -1,7 +1,9 @@
 """The one loader. A source is a path, a PostgreSQL URL, messages, a graph's state, or a list of these."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,14 +13,19 @@ from langchain_context_budget.lab.inputs.capture import captured_conversations
 from langchain_context_budget.lab.inputs.capture_session import session_from_capture
 from langchain_context_budget.lab.inputs.conversation import Conversation, conversation_from
 from langchain_context_budget.lab.inputs.event_log import sessions_from_log
+from langchain_context_budget.lab.inputs.fetches import Refetches
 from langchain_context_budget.lab.inputs.files import InputFile, input_files
-from langchain_context_budget.lab.inputs.formats.json_file import conversations_in
+from langchain_context_budget.lab.inputs.formats.json_file import UnknownFormatError, conversations_in
+from langchain_context_budget.lab.inputs.formats.overlap import counted_once
+from langchain_context_budget.lab.inputs.left_out import LeftOut
 from langchain_context_budget.lab.inputs.manifest import frozen_captures
 from langchain_context_budget.lab.inputs.session import Session
 from langchain_context_budget.lab.inputs.thread_session import session_from_thread
 from langchain_context_budget.lab.wording import listed
 
 _POSTGRES = re.compile(r"postgres(?:ql)?(?:\+\w+)?:/", re.IGNORECASE)
+_OTHER_FILES = LeftOut("file", "in no format that can be read")
+_NO_REQUEST = LeftOut("call", "with counts but no messages, which `report` includes")
 
 
 def load_thread(source: Any, thread: str | None = None) -> Conversation:
@@ -36,10 +43,12 @@ def load_thread(source: Any, thread: str | None = None) -> Conversation:
 
 def load_conversations(source: Any, wanted: str | None = None) -> list[Conversation]:
     """Every conversation, in order. A database is read only for the threads with `wanted` in their id."""
-    inputs, found = list(_read(source, wanted)), []
+    inputs, found, left_out = list(_read(source, wanted)), [], Counter[LeftOut]()
     for one in inputs:
-        if isinstance(one, Conversation):
+        if isinstance(one, Conversation) and one.messages:
             found.append(one)
+        elif isinstance(one, Conversation):
+            left_out.update({**one.left_out, _NO_REQUEST: len(one.totals_only)})
         elif one.kind == "capture":
             found += captured_conversations(one.path)
     # An event log or a manifest may lie beside conversations, but cannot stand in for them.
@@ -47,15 +56,20 @@ def load_conversations(source: Any, wanted: str | None = None) -> list[Conversat
         raise InputError(
             f"{_names(inputs)} holds no messages. Give saved conversations or a capture with content."
         )
-    return found
+    return [replace(found[0], left_out=left_out + Counter(found[0].left_out)), *found[1:]]
 
 
 def load_sessions(source: Any, wanted: str | None = None) -> list[Session]:
     """The sessions with at least one answered call. `wanted` is as for `load_conversations`."""
     inputs, found = list(_read(source, wanted)), []
+    refetches: dict[tuple[str, str], Refetches] = {}
     for one in inputs:
         if isinstance(one, Conversation):
-            found.append(session_from_thread(one))
+            found.append(session := session_from_thread(one))
+            if session.kind == "conversation":
+                key = session.lineage
+                refetches[key] = refetches[key] if one.compacted and key in refetches else Refetches()
+                session.repeats = refetches[key].in_stretch(one.messages)
         elif one.kind == "capture":
             found.append(session_from_capture(one.path))
         elif one.kind == "event log":
@@ -65,13 +79,16 @@ def load_sessions(source: Any, wanted: str | None = None) -> list[Session]:
     found = [
         s
         for s in found
-        if s.calls and not (s.kind == "event log" and {(s.name, e.trace_id) for e in s.events} <= captured)
+        if not (s.kind == "event log" and {(s.name, e.trace_id) for e in s.events} <= captured)
     ]
+    unanswered, found = [s for s in found if not s.calls], [s for s in found if s.calls]
     if not found:
         raise InputError(
             f"There is no answered model call in {_names(inputs)}. "
             "Give a capture, an event log or a conversation with a reply in it."
         )
+    for session in unanswered:
+        found[0].left_out.update(session.left_out)
     # A capture names its files by a hash, which is no order to read them in.
     return sorted(found, key=lambda s: (s.folder, s.name if s.kind == "capture" else ""))
 
@@ -111,13 +128,23 @@ def _read_paths(paths: list[Path], wanted: str | None) -> Iterator[Conversation 
     manifests = [file.path for file in files if file.kind == "manifest" and file.path in paths]
     if manifests:
         files = input_files([*paths, *(found for file in manifests for found in frozen_captures(file))])
+    seen: set[tuple[str, int, int]] = set()
+    unknown: list[InputError] = []
     for file in files:
         if file.kind == "conversation":
-            yield from conversations_in(file.path)
+            try:
+                yield from (counted_once(one, seen) for one in conversations_in(file.path))
+            except UnknownFormatError as error:
+                # Agents keep their settings and indexes beside their logs.
+                unknown.append(error)
+                if file.path in paths or len(unknown) == len(files):
+                    raise
         elif file.kind == "checkpointer":
             yield from _read_checkpointer(file.path, wanted)
         else:
             yield file
+    if unknown:
+        yield Conversation("other files", None, [], [], [], left_out={_OTHER_FILES: len(unknown)})
 
 
 def _read_checkpointer(source: Path | str, wanted: str | None) -> list[Conversation]:

@@ -1,5 +1,7 @@
 """Replays a conversation's recorded counts through the estimator, once, for `report` and `compare` alike."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from langchain_context_budget.adapters.formats.usage import read_usage
@@ -8,6 +10,10 @@ from langchain_context_budget.core.estimator.calibration import Calibration, Est
 from langchain_context_budget.core.estimator.message_features import features_of, schema_features
 from langchain_context_budget.core.state.stamp import plan_id_of
 from langchain_context_budget.lab.inputs.conversation import Conversation
+
+_FALL = 0.9
+# How far above the server's count the estimate of the same messages may be.
+_SLACK = 0.2
 
 
 class RecordedCounts:
@@ -38,7 +44,16 @@ class RecordedCounts:
         self.fitted, self.weights = bool(learnt), calibration.weights
         self.tokens = np.array(vectors) @ self.weights
         """Of each tool, system message and message, by what the counts taught."""
+        self._ends = np.r_[0, np.cumsum(self.tokens)][self.opening :]
         # The first request is the smallest, so it is where an error in the weights matters least.
-        excess = self.counts[learnt[0]] - self.tokens[: self.opening + learnt[0]].sum() if learnt else 0
+        excess = self._excess(learnt[0]) if learnt else 0
+        # A summariser keeps the newest replies, whose counts include the history that it removed. After
+        # that the count falls, but still covers all that is stored.
+        falls = [b for a, b in pairwise(self.counts) if self.counts[b] < _FALL * self.counts[a]]
+        if falls and self._excess(falls[-1]) > -_SLACK * self.counts[falls[-1]]:
+            excess = min(excess, self._excess(falls[-1]))
         self.unrecorded = max(round(excess), 0)
         """Tokens that the server counted on every call and that nothing saved accounts for."""
+
+    def _excess(self, position: int) -> float:
+        return float(self.counts[position] - self._ends[position])

@@ -1,5 +1,6 @@
 """A session as a report sees it: numbers and names, never content."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,8 +13,11 @@ from langchain_context_budget.adapters.capture.record import Category, Item, Omi
 from langchain_context_budget.core.events import CompactionEvent, Event
 from langchain_context_budget.core.request import Usage
 from langchain_context_budget.core.state.stamp import Compacted
+from langchain_context_budget.lab.inputs.left_out import LeftOut
 
 CATEGORIES: tuple[Category, ...] = get_args(Category)
+UNKNOWN = "unknown"
+"""The only category of a call that has a count but no messages."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,20 +26,31 @@ class Contents:
 
     rows: NDArray[np.intp]
     """Indexes into `Session.items`."""
-    tokens: NDArray[np.float64]
+    sizes: NDArray[np.float64]
     reused: int
     """How many of them open the previous request too."""
     resent: float
     """Tokens of those that the previous request held anywhere."""
     prefix: float
     """Tokens of the `reused` items as the previous request had them, which is what a server can cache."""
+    scale: float = 1
+    unrecorded: float | None = None
+    """The calls of a conversation share one array of `sizes`. These two fit it to this call's count: a
+    factor, and the tokens of the first item, which stands for whatever was not saved."""
+
+    @property
+    def tokens(self) -> NDArray[np.float64]:
+        tokens = self.sizes * self.scale
+        if self.unrecorded is not None:
+            tokens[0] = self.unrecorded
+        return tokens
 
 
 @dataclass(frozen=True, slots=True)
 class CallSummary:
     step: int
     model: str
-    categories: dict[Category, int]
+    categories: dict[str, int]
     """They sum to the server's count if there is one, and else to the estimate."""
     usage: Usage
     reported: bool
@@ -63,21 +78,31 @@ class CallSummary:
 @dataclass
 class Session:
     name: str
-    kind: Literal["capture", "event log", "thread", "conversation"]
-    """A thread is a conversation that we budgeted, and whose replies record what was sent."""
+    kind: Literal["capture", "event log", "thread", "conversation", "totals"]
+    """A thread is a conversation that we budgeted, and whose replies record what was sent. Totals are calls
+    of which a file holds only the server's counts."""
     folder: str
     calls: list[CallSummary] = field(default_factory=list)
     """Those that were answered."""
-    failed: int = 0
+    left_out: Counter[LeftOut] = field(default_factory=Counter)
     items: list[Item] = field(default_factory=list)
     """Each distinct item once. Here `repeat_of` is an index into this list."""
     called: Counter[str] = field(default_factory=Counter)
     events: list[Event] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What the reader should know of how the input was read."""
+    repeats: Counter[str] = field(default_factory=Counter)
+    """By tool, how often the agent fetched again what had been left out. Events record it too."""
+    shrunk: int = 0
+    """How many calls the server counted as smaller than the history before them."""
     recorded_cost: float = 0
     """Of a thread, which has no events to tell it."""
     _rows: dict[tuple[object, ...], int] = field(default_factory=dict)
+
+    @property
+    def lineage(self) -> tuple[str, str]:
+        """The same for `NAME#1`, `NAME#2` and so on, into which another program's compactions split a log."""
+        return self.folder, re.sub(r"#\d+$", "", self.name)
 
     def last_tokens(self, items: int) -> float:
         """Of that many opening items of the latest call."""
@@ -102,11 +127,11 @@ def session_name(session_id: str | None, trace_id: str, node: str | None) -> str
     return (session_id or trace_id) + ("" if node in (None, "model") else f" ({node})")
 
 
-def by_category(items: Sequence[Item], tokens: NDArray[np.float64], total: int) -> dict[Category, int]:
+def by_category(items: Sequence[Item], tokens: NDArray[np.float64], total: int) -> dict[str, int]:
     return apportion([tokens[[item.category == name for item in items]].sum() for name in CATEGORIES], total)
 
 
-def apportion(sizes: Sequence[float], total: int) -> dict[Category, int]:
+def apportion(sizes: Sequence[float], total: int) -> dict[str, int]:
     """Whole tokens for each category, in these proportions, that sum to `total`."""
     running = np.cumsum(sizes)
     bounds = np.rint(running * total / (running[-1] or 1))

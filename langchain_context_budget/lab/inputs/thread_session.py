@@ -1,7 +1,7 @@
 """A session from a thread that we budgeted. Its stamps give each request's size, and its plans the items."""
 
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import cast
 
 import numpy as np
@@ -21,8 +21,12 @@ from langchain_context_budget.lab.inputs.conversation import Conversation
 from langchain_context_budget.lab.inputs.conversation_session import (
     items_of,
     session_from_conversation,
+    session_from_totals,
+    total_of,
     unrecorded_item,
 )
+from langchain_context_budget.lab.inputs.fetches import Refetches
+from langchain_context_budget.lab.inputs.left_out import LeftOut
 from langchain_context_budget.lab.inputs.session import CallSummary, Contents, Session, apportion, by_category
 from langchain_context_budget.lab.inputs.thread import OLDER_PLAN, stamps_of, view_at
 from langchain_context_budget.lab.wording import counted
@@ -31,15 +35,19 @@ _NOTE = (
     "These figures are the records on the thread's replies. A thread holds neither the system prompt nor the "
     "tools, so their sizes show but changes to them do not. A capture shows those."
 )
+_UNSTAMPED = LeftOut("assistant message", "with no record of a call")
 
 
 def session_from_thread(conversation: Conversation) -> Session:
+    if not conversation.messages:
+        return session_from_totals(conversation)
     if not (stamps := stamps_of(conversation)):
         return session_from_conversation(conversation)
     messages, first = conversation.messages, min(stamps)
     # The calls from before the budget was added sent the whole history.
     earlier = session_from_conversation(replace(conversation, messages=messages[:first])) if first else None
     session = Session(conversation.name, "thread", conversation.folder, notes=[*conversation.notes, _NOTE])
+    session.left_out.update(conversation.left_out)
     if earlier and earlier.calls:
         session.calls, session.items, session.called = earlier.calls, earlier.items, earlier.called
     session.recorded_cost = stamps[max(stamps)].totals.cost
@@ -57,13 +65,22 @@ def session_from_thread(conversation: Conversation) -> Session:
             session.calls.append(sent.itemise(call, position) if sent else call)
             session.called.update(called_tools(reply))
             plans[basis] = plan
+    refetches, starts = (
+        Refetches(),
+        [0, *(call.stored for call in session.calls if call.compacted and call.stored)],
+    )
+    for start, end in pairwise([*starts, len(messages)]):
+        session.repeats += refetches.in_stretch(messages[start:end])
     if changed := sum(call.contents is None for call in session.calls):
         session.notes.append(
             f"The history has changed since {counted(changed, 'call')}, which have totals only."
         )
-    later = set(range(first, len(messages))) - stamps.keys() - conversation.carried
-    if bare := sum(isinstance(messages[position], AIMessage) for position in later):
-        session.notes.append(f"Not counted as calls: {counted(bare, 'assistant message')} with no record.")
+    # Another node's model, or one without the budget, leaves replies with a count but no stamp.
+    for position, reply in conversation.replies().items():
+        if position > first and position not in stamps:
+            unstamped = total_of(reply, session.calls[-1].step + 1)
+            session.calls += [unstamped] if unstamped else []
+            session.left_out[_UNSTAMPED] += not unstamped
     return session
 
 
@@ -77,7 +94,7 @@ def _call(reply: AIMessage, stamp: Stamp, new_plan: bool) -> CallSummary:
     return CallSummary(
         step=stamp.step,
         model=str(served_model(reply) or ""),
-        categories=apportion(stamp.sent, count or estimate),
+        categories=apportion(stamp.sent, usage.input_tokens if usage else estimate),
         usage=usage or Usage(estimate, 0),
         reported=bool(usage),
         error=estimate / count - 1 if count else None,

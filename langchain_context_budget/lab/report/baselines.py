@@ -4,15 +4,17 @@ A share is of all the input tokens of all calls, so an item counts each time it 
 that needs items is None for an event log, and leaves logs out where inputs are mixed.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import mean, median
 
-from langchain_context_budget.core.events import UsageEvent
+from langchain_context_budget.core.conversation.labels import RECALL_TOOL
+from langchain_context_budget.core.events import RecallEvent, RefusalEvent, RepeatEvent, UsageEvent
 from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.lab.inputs import CATEGORIES, Session
 from langchain_context_budget.lab.inputs.event_log import usage_in
+from langchain_context_budget.lab.inputs.session import UNKNOWN
 from langchain_context_budget.lab.report.growth import Growth, growth_of, pooled
 from langchain_context_budget.lab.report.item_totals import ItemTotal
 
@@ -29,6 +31,11 @@ class InputPerCall:
 class Composition:
     categories: dict[str, int]
     sources: dict[str, int] | None
+
+    @property
+    def known(self) -> bool:
+        """False if the input has nothing but totals."""
+        return any(self.categories[name] for name in CATEGORIES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +85,18 @@ class EstimatorError:
 
 
 @dataclass(frozen=True, slots=True)
+class Fetches:
+    recalls: int
+    repeated_recalls: int
+    rereads: int
+    """Calls of the agent's own tools for a result that had been left out."""
+
+    @property
+    def repeats(self) -> int:
+        return self.repeated_recalls + self.rereads
+
+
+@dataclass(frozen=True, slots=True)
 class Baselines:
     sessions: int
     calls: int
@@ -93,6 +112,9 @@ class Baselines:
     user_typed: float | None
     estimator_error: EstimatorError | None
     cost: float | None
+    fetches: Fetches
+    refusals: int | None
+    """Requests that the budget refused to send. Only events record them."""
 
 
 def baselines_of(
@@ -100,14 +122,18 @@ def baselines_of(
 ) -> Baselines:
     calls = [call for session in sessions for call in session.calls]
     sizes = [call.tokens for call in calls]
-    total = sum(sizes) or 1
     categories: dict[str, int] = {name: sum(call.categories[name] for call in calls) for name in CATEGORIES}
+    # Shares and growth by category leave out the calls of which only a total is known.
+    total, divided = sum(categories.values()) or 1, sum(UNKNOWN not in call.categories for call in calls) or 1
+    if unknown := sum(call.categories.get(UNKNOWN, 0) for call in calls):
+        categories[UNKNOWN] = unknown
     growth = pooled([growth_of(session.calls) for session in sessions])
     grown, output_grown = sum(growth.by_category.values()), growth.by_category["tool_outputs"]
     errors = [abs(call.error) for call in calls if call.error is not None]
     used = [call.usage for call in calls if call.reported]
     cached = any(usage.cache_read_tokens or usage.cache_write_tokens for usage in used)
 
+    events = [event for session in sessions for event in session.events]
     contents = [call.contents for call in calls if call.contents]
     itemised = sum(entry.sent for entry in entries)
     outputs = [entry for entry in entries if entry.is_result]
@@ -137,7 +163,7 @@ def baselines_of(
             else None,
         ),
         tool_definitions=ToolDefinitions(
-            per_call=categories["tools"] / len(calls),
+            per_call=categories["tools"] / divided,
             share=categories["tools"] / total,
             offered=len({entry.item.tool for entry in definitions}) if itemised else None,
             never_called=_sent_by(unused, lambda e: e.item.tool or "") if itemised else None,
@@ -152,7 +178,26 @@ def baselines_of(
         user_typed=sum(e.sent for e in entries if e.item.source == "user") / itemised if itemised else None,
         estimator_error=EstimatorError(len(errors), median(errors), max(errors)) if errors else None,
         cost=sum(_cost(session, prices) for session in sessions) or None,
+        fetches=fetches_of(sessions),
+        refusals=sum(isinstance(event, RefusalEvent) for event in events) if events else None,
     )
+
+
+def fetches_of(sessions: Sequence[Session]) -> Fetches:
+    # A capture holds both the agent's calls of the recall tool and the events for them.
+    recalls = sum(
+        max(one.called[RECALL_TOOL], sum(isinstance(event, RecallEvent) for event in one.events))
+        for one in sessions
+    )
+    repeats = repeats_of(sessions)
+    return Fetches(recalls, repeats[RECALL_TOOL], repeats.total() - repeats[RECALL_TOOL])
+
+
+def repeats_of(sessions: Sequence[Session]) -> Counter[str]:
+    found = Counter(event.tool for one in sessions for event in one.events if isinstance(event, RepeatEvent))
+    for one in sessions:
+        found.update(one.repeats)
+    return found
 
 
 def _sent_by(entries: Iterable[ItemTotal], key: Callable[[ItemTotal], str]) -> dict[str, int]:

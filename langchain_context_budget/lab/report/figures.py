@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from langchain_context_budget.lab.inputs import CATEGORIES
 from langchain_context_budget.lab.report.baselines import Baselines
 from langchain_context_budget.lab.wording import counted, spaced
 
@@ -36,19 +37,27 @@ class Figure:
 
 def figures_of(b: Baselines) -> list[Figure]:
     """One number a row, for setting reports side by side. A label starts with its baseline's number."""
-    total, repeats, files = b.input_per_call.total or 1, b.repetition, b.files_and_retrieval
+
+    def if_known(value: float) -> float | None:
+        return value if b.composition.known else None
+
+    categories, repeats, files = b.composition.categories, b.repetition, b.files_and_retrieval
+    total = sum(categories[name] for name in CATEGORIES) or 1
     unused, error, sources = b.tool_definitions.never_called, b.estimator_error, b.composition.sources
     replies = sources.get("assistant", 0) / (sum(sources.values()) or 1) if sources else None
     return [
         Figure("Sessions", b.sessions, _TOKENS),
         Figure("Calls", b.calls, _TOKENS),
         Figure("Compactions", b.compactions, _TOKENS),
+        Figure("Recalls", b.fetches.recalls, _TOKENS),
+        Figure("Fetched again", b.fetches.repeats, _TOKENS),
+        Figure("Refusals", b.refusals, _TOKENS),
         Figure("1. Input per call, mean", b.input_per_call.mean, _TOKENS),
         Figure("1. Input per call, peak", b.input_per_call.peak, _TOKENS),
         Figure("1. Input in all", b.input_per_call.total, _TOKENS),
         *(
-            Figure(f"2. {spaced(name).capitalize()}", n / total, _SHARE)
-            for name, n in b.composition.categories.items()
+            Figure(f"2. {spaced(name).capitalize()}", if_known(categories[name] / total), _SHARE)
+            for name in CATEGORIES
         ),
         Figure("2. Typed by the user", b.user_typed, _SHARE),
         Figure("2. Written by the model", replies, _SHARE),
@@ -60,9 +69,9 @@ def figures_of(b: Baselines) -> list[Figure]:
         Figure("4. Growth driver", spaced(b.growth.driver or "none")),
         Figure("5. Stable prefix", b.stable_prefix.share, _SHARE),
         Figure("5. Read from the cache", b.stable_prefix.server_cached, _SHARE),
-        Figure("6. Tool definitions per call", b.tool_definitions.per_call, _TOKENS),
+        Figure("6. Tool definitions per call", if_known(b.tool_definitions.per_call), _TOKENS),
         Figure("6. Tools never called", None if unused is None else len(unused), _TOKENS),
-        Figure("7. Tool output added per call", b.tool_output.added_per_call, _TOKENS),
+        Figure("7. Tool output added per call", if_known(b.tool_output.added_per_call), _TOKENS),
         Figure("7. Tool output in all growth", b.tool_output.share_of_growth, _SHARE),
         Figure("8. Files", files.files if files else None, _SHARE),
         Figure("8. Retrieval", files.retrieval if files else None, _SHARE),
@@ -104,4 +113,11 @@ def session_rows(named: list[tuple[str, Baselines]]) -> list[list[str]]:
 
 def scope_of(b: Baselines) -> str:
     parts = [counted(b.sessions, "session")] * (b.sessions > 1) + [counted(b.calls, "call")]
-    return ", ".join(parts + [counted(b.compactions, "compaction")] * bool(b.compactions))
+    counts = {
+        "compaction": b.compactions,
+        "recall": b.fetches.recalls,
+        "repeated recall": b.fetches.repeated_recalls,
+        "re-read": b.fetches.rereads,
+        "refusal": b.refusals,
+    }
+    return ", ".join(parts + [counted(count, noun) for noun, count in counts.items() if count])

@@ -8,12 +8,14 @@ from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.events import (
     CompactionEvent,
     OverflowRetryEvent,
+    RefusalEvent,
     RepairEvent,
     SpikeEvent,
+    ThrashingEvent,
     UsageEvent,
 )
 from langchain_context_budget.lab.inputs import Session
-from langchain_context_budget.lab.report.baselines import Baselines
+from langchain_context_budget.lab.report.baselines import Baselines, repeats_of
 from langchain_context_budget.lab.report.cache_breaks import CacheBreak, breaks_in
 from langchain_context_budget.lab.report.item_totals import ItemTotal, item_name
 from langchain_context_budget.lab.wording import counted, listed, spaced
@@ -47,6 +49,10 @@ _WARNINGS = {
 # Providers cache no prefix shorter than about this.
 _CACHEABLE_TOKENS = 1_024
 _LARGE_TOKENS = 2_000
+_LEAST_REPEATS = 3
+_MORE_ROOM = (
+    "Raise CONTEXT_BUDGET_WINDOW or CONTEXT_BUDGET_COMPACT_AT, or have the tools return less at a time."
+)
 _PAGE_IT = "Have the tool page or filter its output."
 
 
@@ -70,7 +76,7 @@ def findings_of(
         *_tools(baselines),
     ]
     ranked = sorted(waste, key=lambda finding: -finding.tokens)
-    return [*_failures(sessions, baselines), *ranked, *_trends(sessions, baselines)]
+    return [*_failures(sessions, baselines), *_thrashing(sessions), *ranked, *_trends(sessions, baselines)]
 
 
 def _failures(sessions: Sequence[Session], baselines: Baselines) -> Iterator[Finding]:
@@ -91,6 +97,12 @@ def _failures(sessions: Sequence[Session], baselines: Baselines) -> Iterator[Fin
             f"The server refused {counted(refusals, 'request')} as too large.",
             "Set CONTEXT_BUDGET_WINDOW to the window it serves, or CONTEXT_BUDGET_COUNTER to near_limit.",
         )
+    if errors := Counter(event.error for event in events if isinstance(event, RefusalEvent)):
+        yield Finding(
+            "refusal",
+            f"{counted(errors.total(), 'request')} ended in an error and no reply ({listed(errors)}).",
+            "The error's text names the limit and the setting that raises it.",
+        )
     if repairs := sum(isinstance(event, RepairEvent) for event in events):
         yield Finding(
             "repaired",
@@ -108,6 +120,37 @@ def _failures(sessions: Sequence[Session], baselines: Baselines) -> Iterator[Fin
         if warning in _WARNINGS:
             what, remedy = _WARNINGS[warning]
             yield Finding(warning, f"{what} on {count:,} of {counted(baselines.calls, 'call')}.", remedy)
+
+
+def _thrashing(sessions: Sequence[Session]) -> Iterator[Finding]:
+    runs: dict[object, list[Session]] = defaultdict(list)
+    for one in sessions:
+        runs[one.lineage].append(one)
+    if stuck := [one for run in runs.values() if _thrashes(run) for one in run]:
+        repeats, calls = repeats_of(stuck), sum(len(one.calls) for one in stuck)
+        tools = listed([tool for tool, _ in repeats.most_common()])
+        yield Finding(
+            "thrashing",
+            f"The agent is thrashing: {counted(repeats.total(), 'time')} in {counted(calls, 'call')} it "
+            f"fetched again what a compaction had left out, with {tools}.",
+            f"{_MORE_ROOM} Under the summarize policy, the model keeps notes of what it needs.",
+        )
+    # An event log has no items, by which the finding on the cache tells the same.
+    logs = [one for one in sessions if one.kind == "event log" and not _thrashes([one])]
+    compacted = [call.compacted for one in logs for call in one.calls]
+    if sum(compacted) > max(len(compacted) / 4, 2):
+        yield Finding(
+            "frequent_compaction",
+            f"{sum(compacted):,} of {counted(len(compacted), 'call')} needed a compaction, which leaves the "
+            "agent little room to work in and breaks the cache.",
+            _MORE_ROOM,
+        )
+
+
+def _thrashes(run: Sequence[Session]) -> bool:
+    if any(isinstance(event, ThrashingEvent) for one in run for event in one.events):
+        return True
+    return repeats_of(run).total() >= max(_LEAST_REPEATS, sum(len(one.calls) for one in run) / 10)
 
 
 def _cache_breaks(sessions: Sequence[Session], baselines: Baselines) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from langchain_context_budget.lab.inputs import CATEGORIES, CallSummary
+from langchain_context_budget.lab.inputs.session import UNKNOWN
 
 Label = Literal["steady", "accelerating", "step change", "too few calls", "mixed"]
 
@@ -30,7 +31,7 @@ class Growth:
 
 
 def growth_of(calls: Sequence[CallSummary]) -> Growth:
-    sizes = np.array([[call.categories[name] for name in CATEGORIES] for call in calls])
+    sizes = np.array([[call.categories.get(name, 0) for name in (*CATEGORIES, UNKNOWN)] for call in calls])
     added, steps = np.diff(sizes, axis=0), np.arange(2, len(calls) + 1)
     follows = np.array([not call.opens for call in calls[1:]], bool)
     # A compaction is not shrinkage of the conversation. If nearly every call has one, it is all there is.
@@ -38,11 +39,12 @@ def growth_of(calls: Sequence[CallSummary]) -> Growth:
     kept = ordinary if ordinary.sum() >= MIN_INCREMENTS else follows
     added, steps = added[kept], steps[kept]
     label, behind, at = _label(added, float(sizes.sum(axis=1).mean()))
+    behind = behind[: len(CATEGORIES)]
     return Growth(
         label=label,
         driver=CATEGORIES[behind.argmax()] if behind.sum() > 0 else None,
         per_call=float(added.sum() / max(len(added), 1)),
-        by_category=dict(zip(CATEGORIES, map(int, added.sum(axis=0)), strict=True)),
+        by_category=dict(zip(CATEGORIES, map(int, added.sum(axis=0)), strict=False)),
         increments=len(added),
         labels={label: 1},
         at_call=None if at is None else int(steps[at]),
@@ -61,7 +63,7 @@ def pooled(growths: Sequence[Growth]) -> Growth:
     return Growth(
         label=top if top == "too few calls" or 2 * labels[top] > labelled else "mixed",
         driver=max(added, key=added.__getitem__) if total > 0 else None,
-        per_call=total / max(increments, 1),
+        per_call=sum(growth.per_call * growth.increments for growth in growths) / max(increments, 1),
         by_category=added,
         increments=increments,
         labels=dict(labels.most_common()),

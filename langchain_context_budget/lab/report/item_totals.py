@@ -45,6 +45,8 @@ class ItemTotal:
 
 
 def totals_of(session: Session) -> list[ItemTotal]:
+    if session.kind == "conversation":
+        return _prefix_totals(session)
     size = len(session.items)
     first, steps, sent, calls = np.zeros(size), np.zeros(size, int), np.zeros(size), np.zeros(size, int)
     for number, call in reversed(list(enumerate(session.calls, 1))):
@@ -56,6 +58,22 @@ def totals_of(session: Session) -> list[ItemTotal]:
         ItemTotal(session, item, float(first[row]), int(steps[row]), float(sent[row]), int(calls[row]))
         for row, item in enumerate(session.items)
         if calls[row]
+    ]
+
+
+def _prefix_totals(session: Session) -> list[ItemTotal]:
+    """The same in linear time, where each request is a prefix of the last."""
+    requests = [call.contents for call in session.calls if call.contents]
+    last, ends = requests[-1], [len(one.rows) for one in requests]
+    firsts = np.searchsorted(ends, np.arange(len(last.rows)), side="right")
+    scales = np.array([one.scale for one in requests])
+    first, sent = last.sizes * scales[firsts], last.sizes * np.cumsum(scales[::-1])[::-1][firsts]
+    if last.unrecorded is not None:
+        unrecorded = [one.unrecorded or 0 for one in requests]
+        first[0], sent[0] = next(filter(None, unrecorded)), sum(unrecorded)
+    return [
+        ItemTotal(session, session.items[row], float(size), int(at) + 1, float(total), len(ends) - int(at))
+        for row, size, at, total in sorted(zip(last.rows, first, firsts, sent, strict=True))
     ]
 
 

@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from langchain_context_budget.core.events import UsageEvent
 from langchain_context_budget.lab.inputs import Session
+from langchain_context_budget.lab.inputs.left_out import left_out_notes
+from langchain_context_budget.lab.inputs.session import UNKNOWN
 from langchain_context_budget.lab.report.baselines import Baselines
 from langchain_context_budget.lab.report.item_totals import ItemTotal
 from langchain_context_budget.lab.wording import counted
@@ -41,8 +44,23 @@ def notes_of(
         yield "Files and retrieval are guessed from tool names and commands. Use tag() to be sure."
     if estimated := sum(not call.reported for session in sessions for call in session.calls):
         yield f"Tokens are estimates on {counted(estimated, 'call')} with no count from the server."
-    if failed := sum(session.failed for session in sessions):
-        yield f"Left out: {counted(failed, 'request')} that got no answer."
+    if unknown := sum(UNKNOWN in call.categories for session in sessions for call in session.calls):
+        yield (
+            f"Only the server's counts are known of {counted(unknown, 'call')}, which are in the totals as "
+            "`unknown`: spans without content, rewound or aborted replies, or another program's summaries."
+        )
+    if shrunk := sum(session.shrunk for session in sessions):
+        yield (
+            f"On {counted(shrunk, 'call')} the server counted less than the history holds, as happens when "
+            "it is trimmed. The totals are the server's, shared out over all the messages."
+        )
+    events = (event for session in sessions for event in session.events)
+    if notes := [e.input_tokens for e in events if isinstance(e, UsageEvent) and e.purpose != "reply"]:
+        yield (
+            f"Writing notes took {counted(len(notes), 'more call')} and {sum(notes):,} input tokens, which "
+            "are in the cost but in no other figure."
+        )
+    yield from left_out_notes(session.left_out for session in sessions)
     if baselines.cost is None:
         yield "For the cost, set CONTEXT_BUDGET_INPUT_PRICE and CONTEXT_BUDGET_OUTPUT_PRICE."
     for note, count in Counter(note for session in sessions for note in session.notes).items():

@@ -83,6 +83,8 @@ def _stable_prefix(b: Baselines) -> Tile:
 
 
 def _tool_definitions(b: Baselines) -> Tile:
+    if not b.composition.known:
+        return Tile("Tool definitions", UNKNOWN, _NEEDS_ITEMS)
     tools = b.tool_definitions
     offered = f" for {counted(tools.offered, 'tool')}" if tools.offered else ""
     unused = f"; never called: {listed(tools.never_called)}" if tools.never_called else ""
@@ -92,6 +94,8 @@ def _tool_definitions(b: Baselines) -> Tile:
 
 
 def _tool_output(b: Baselines) -> Tile:
+    if not b.composition.known:
+        return Tile("Tool-output growth", UNKNOWN, _NEEDS_ITEMS)
     output = b.tool_output
     part = "" if output.share_of_growth is None else f", {output.share_of_growth:.0%} of all growth"
     leaders = f"; most from {listed(output.by_tool, 3)}" if output.by_tool else ""
@@ -108,7 +112,7 @@ def _files(b: Baselines) -> Tile:
 
 def _error(b: Baselines) -> Tile:
     if not (error := b.estimator_error):
-        return Tile("Estimator's error", UNKNOWN, "needs counts from the server")
+        return Tile("Estimator's error", UNKNOWN, "needs messages, and counts from the server")
     detail = f"of a request, the median of {counted(error.calls, 'call')}; worst {error.worst:.1%}"
     return Tile("Estimator's error", f"{error.median:.2%}", detail)
 

@@ -171,6 +171,23 @@ def test_the_users_spend_caps_and_per_run_function_do_not_touch_a_replay():
     assert (untimed(capped), runs) == (untimed(compare(history(14), **options)), [])
 
 
+def test_summarize_is_replayed_without_a_model_and_says_what_is_missing():
+    result = compare(history(14), policies="summarize", windows="2k")
+    row = by_policy(result)["summarize"]
+    assert (row.fit, row.fallbacks) == (1, 0) and row.compactions
+    assert any("summarize is replayed without its notes" in note for note in result.notes)
+
+
+def test_history_that_a_summariser_removed_is_not_taken_for_a_prompt():
+    stored = rig(reading_script(4), window=100_000).run()
+    # The first two replies were kept from a request that was 20,000 tokens larger.
+    saved = [message.model_dump() for message in stored]
+    for reply in saved[1:4:2]:
+        reply["usage_metadata"]["input_tokens"] += 20_000
+    result = compare(saved, policies="excerpts", windows="8k")
+    assert (result.calls, {row.fit for row in result.rows}) == (5, {1})
+
+
 def test_summaries_are_billed():
     def sent(tokens):
         writer = ScriptedModel(

@@ -231,11 +231,11 @@ def test_a_conversation_is_reconciled_with_its_recorded_counts(tmp_path):
     assert report.overall.findings[0].text == "1 of 2 calls went over the budget, by up to 50 tokens."
 
 
-def test_a_count_from_a_trimmed_request_is_not_taken_for_the_history(tmp_path):
+def test_a_count_from_a_trimmed_request_is_the_figure_and_is_noted(tmp_path):
     turns = [("system", "Be brief."), ("user", text(300)), ("assistant", "One.", 480)]
     found = overall(saved(tmp_path, *turns, ("user", text(100)), ("assistant", "Two.", 200)))
-    assert found.baselines.input_per_call.peak > 580
-    assert "do not follow from the history" in found.notes[-1]
+    assert found.baselines.input_per_call.total == 680
+    assert any("On 1 call the server counted less than the history holds" in note for note in found.notes)
 
 
 def test_a_prompt_and_tools_that_were_not_saved_are_not_put_down_to_the_user(tmp_path):

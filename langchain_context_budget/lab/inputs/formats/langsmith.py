@@ -1,80 +1,66 @@
-"""Reads exported LangSmith runs: a graph's final state where a root run has it, and else the model calls."""
+"""Maps LangSmith's runs onto spans, as they are exported or as the client sends them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import AIMessage
-
 from langchain_context_budget.core.errors import InputError
-from langchain_context_budget.core.state.stamp import STAMP_KEY
-from langchain_context_budget.lab.inputs.conversation import Conversation, Placed, assemble, from_request
-from langchain_context_budget.lab.inputs.formats.overlap import gist, without_prefixes
+from langchain_context_budget.lab.inputs.conversation import Placed
+from langchain_context_budget.lab.inputs.formats.spans import Span, decoded
 
 _MODEL_RUNS = ("llm", "chat_model")
 _RUN_TYPES = (*_MODEL_RUNS, "chain", "tool", "retriever", "embedding", "prompt", "parser")
+_THREAD_KEYS = ("thread_id", "session_id", "conversation_id")
 
 
-def langsmith_conversations(entries: Placed, name: str) -> list[Conversation]:
-    runs = [(place, run) for place, root in entries for run in _with_children(root)]
-    if place := next((place for place, run in runs if run["run_type"] not in _RUN_TYPES), None):
-        raise InputError(
-            f"{place}: `run_type` is not one of {', '.join(_RUN_TYPES)}. Mend it or delete the run."
-        )
-    # An export may be newest first, and may hold a run both by itself and under its parent.
-    runs = list({run.get("id") or id(run): (place, run) for place, run in runs}.values())
-    runs.sort(key=lambda pair: str(pair[1].get("start_time") or ""))
-    states = without_prefixes(
-        assemble([(place, saved) for saved in messages], name, place, thread=_thread(run))
-        for place, run in runs
-        if run["run_type"] == "chain" and not run.get("parent_run_id")
-        if isinstance(messages := (run.get("outputs") or {}).get("messages"), list)
-    )
-    holders = {(state.thread, gist(m)): n for n, state in enumerate(states) for m in state.messages}
-    others, seen = [], set()
-    for place, run in runs:
-        if run["run_type"] not in _MODEL_RUNS or not run.get("outputs") or run.get("error"):
-            continue
-        call = _call(run, name, place)
-        if (n := holders.get((call.thread, gist(call.messages[-1])))) is not None:
-            # A state holds neither the system prompt nor the tools.
-            states[n] = replace(states[n], system=states[n].system or call.system, tools=call.tools)
-            continue
-        # Once a thread has had a run, the replies in a request are earlier runs' calls, or a trimmer's.
-        scope = call.thread or run.get("trace_id") or id(run)
-        replies = (n for n, message in enumerate(call.messages[:-1]) if isinstance(message, AIMessage))
-        others.append(replace(call, carried=frozenset(replies if scope in seen else ())))
-        seen.add(scope)
-    return [*states, *(replace(one, compacted=bool(one.carried)) for one in without_prefixes(others))]
+def langsmith_spans(entries: Placed) -> Iterator[Span]:
+    # The client posts a run when it starts, and patches it when it ends.
+    runs: dict[object, tuple[str, dict[str, Any]]] = {}
+    for place, entry in entries:
+        batch = [run for key in ("post", "patch", "runs") for run in entry.get(key) or ()]
+        for run in (one for root in batch or [entry] for one in _with_children(root)):
+            # The JavaScript client's patches have no `id`, but `dotted_order` ends in it.
+            key = run.get("id") or str(run.get("dotted_order") or "").rpartition("Z")[2] or id(run)
+            known = runs.setdefault(key, (place, {"id": key if isinstance(key, str) else None}))[1]
+            known |= {name: value for name, value in run.items() if value}
+    for place, run in runs.values():
+        if run.get("run_type", "chain") not in _RUN_TYPES:
+            raise InputError(
+                f"{place}: `run_type` is not one of {', '.join(_RUN_TYPES)}. Mend it or delete the run."
+            )
+        yield _span(place, run)
 
 
 def _with_children(run: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield run
     for child in run.get("child_runs") or ():
-        yield from _with_children({**child, "parent_run_id": run.get("id") or "unsaved"})
+        trace = run.get("trace_id") or run.get("id")
+        yield from _with_children({**child, "parent_run_id": run.get("id") or "unsaved", "trace_id": trace})
 
 
-def _thread(run: dict[str, Any]) -> str | None:
-    metadata = (run.get("extra") or {}).get("metadata") or {}
-    keys = ("thread_id", "session_id", "conversation_id")
-    return next((str(metadata[key]) for key in keys if metadata.get(key)), None)
-
-
-def _call(run: dict[str, Any], name: str, place: str) -> Conversation:
-    request = {**((run.get("extra") or {}).get("invocation_params") or {}), **run["inputs"]}
-    # LangChain traces a batch of one request, and a list of candidates for each.
-    match request:
-        case {"messages": [list(messages)]}:
-            request["messages"] = messages
-    match run["outputs"]:
-        case {"generations": [[{"message": reply}, *_], *_] | [{"message": reply}, *_]}:
-            replies = [reply]
-        case {"output": list(items)} | {"messages": list(items)}:
-            replies = [*items[:-1], {"usage": run["outputs"].get("usage"), **items[-1]}]
-        case reply:
-            replies = [reply]
-    call = from_request(request, name, place, replies=replies, thread=_thread(run))
-    # These messages are a request, so the positions that their stamps refer to do not hold.
-    for message in call.messages:
-        message.response_metadata.pop(STAMP_KEY, None)
-    return call
+def _span(place: str, run: dict[str, Any]) -> Span:
+    extra, outputs = decoded(run.get("extra")) or {}, decoded(run.get("outputs")) or {}
+    metadata, parameters = extra.get("metadata") or run.get("metadata") or {}, extra.get("invocation_params")
+    # A patch whose post is in another file has no type.
+    kind = run.get("run_type") or ("llm" if outputs.keys() & {"generations", "choices"} else "chain")
+    beside = outputs.get("llm_output") or outputs.get("llmOutput") or {}
+    usages = (
+        outputs.get("usage_metadata"),
+        outputs.get("usage"),
+        metadata.get("usage_metadata"),
+        beside.get("token_usage") or beside.get("tokenUsage"),
+        run if run.get("prompt_tokens") else None,
+    )
+    return Span(
+        place,
+        run["id"],
+        run.get("parent_run_id"),
+        run.get("trace_id") or run["id"],
+        "model" if kind in _MODEL_RUNS else "embedding" if kind == "embedding" else "other",
+        start=str(run.get("start_time") or ""),
+        thread=next((str(metadata[key]) for key in _THREAD_KEYS if metadata.get(key)), None),
+        model=metadata.get("ls_model_name"),
+        input={**(parameters or {}), **(decoded(run.get("inputs")) or {})},
+        output=outputs,
+        usage=next(filter(None, usages), None),
+        failed=bool(run.get("error")),
+    )

@@ -9,6 +9,9 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from langchain_context_budget.core.conversation.parts import calls_of
 from langchain_context_budget.lab.inputs.conversation import Conversation
+from langchain_context_budget.lab.inputs.left_out import LeftOut
+
+_COPIES = LeftOut("repeated record", "of a call that is counted once, as a resumed or forked log holds")
 
 
 def gist(message: BaseMessage) -> int:
@@ -17,6 +20,24 @@ def gist(message: BaseMessage) -> int:
         [(call["name"], call["args"]) for call in calls_of(message)], sort_keys=True, default=str
     )
     return hash((message.type, str(message.text), calls))
+
+
+def counted_once(one: Conversation, seen: set[tuple[str, int, int]]) -> Conversation:
+    """Without the calls in `seen`, which gains the others."""
+
+    def is_copy(reply: AIMessage) -> bool:
+        if not (one.logged and reply.id and (usage := reply.usage_metadata)):
+            return False
+        known = len(seen)
+        seen.add((reply.id, usage["input_tokens"], usage["output_tokens"]))
+        return len(seen) == known
+
+    copies = {position for position, reply in one.replies().items() if is_copy(reply)}
+    others = [reply for reply in one.totals_only if not is_copy(reply)]
+    if not (count := len(copies) + len(one.totals_only) - len(others)):
+        return one
+    left_out = {**one.left_out, _COPIES: count}
+    return replace(one, carried=one.carried | copies, totals_only=others, left_out=left_out)
 
 
 def without_prefixes(conversations: Iterable[Conversation]) -> list[Conversation]:

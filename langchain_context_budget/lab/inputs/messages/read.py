@@ -6,7 +6,7 @@ imported or constructed from it.
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolCall, ToolMessage
@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from langchain_context_budget.core.conversation.marks import SOURCE_KEY
 from langchain_context_budget.core.errors import InputError
 from langchain_context_budget.lab.inputs.documents import too_deep
+from langchain_context_budget.lab.inputs.messages.responses import CALLS, RESULTS
 from langchain_context_budget.lab.inputs.messages.usage import usage_of
 from langchain_context_budget.lab.inputs.messages.vendors import respelt
 
@@ -31,10 +32,9 @@ _ROLES = {
     "function": "tool",
     "observation": "tool",
 }
-_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
-RESPONSE_ITEMS = (*_CALLS, *(f"{kind}_output" for kind in _CALLS))
 TOOL_OUTPUT = "tool_output"
 """The source of a user message that holds a tool's output."""
+_MADE_UP = "call_at_"
 # How Cline and its forks open a result, which they send as the user's text.
 _CLINE_RESULT = re.compile(r"\[\w+(?: .{0,500})?\] Result:")
 
@@ -50,7 +50,7 @@ def is_message(saved: Any) -> bool:
         fields = _fields(saved)
     except InputError:
         return False
-    return bool(fields.keys() & {"role", "content", "tool_calls"}) or fields.get("type") in RESPONSE_ITEMS
+    return bool(fields.keys() & {"role", "content", "tool_calls"}) or fields.get("type") in (*CALLS, *RESULTS)
 
 
 def messages_from(saved: Any) -> list[BaseMessage]:
@@ -59,7 +59,7 @@ def messages_from(saved: Any) -> list[BaseMessage]:
         return [saved]
     fields = _fields(saved)
     role = _role(fields)
-    content = _content(fields.get("content"))
+    content = _result_content(fields.get("content")) if role == "tool" else _content(fields.get("content"))
     if "content" not in fields and not fields.keys() & {"tool_calls", "function_call", "refusal", "audio"}:
         raise InputError("it has no `content`")
     shared: dict[str, Any] = {
@@ -71,13 +71,13 @@ def messages_from(saved: Any) -> list[BaseMessage]:
     try:
         if role == "system":
             return [SystemMessage(content, **shared)]
-        if role == "tool":
+        if role == "tool" and not _split(content, "tool_result")[0]:
             # SWE-agent lists the one id.
             ids = fields.get("tool_call_ids")
             call = ids[0] if ids and isinstance(ids, list) else fields.get("tool_call_id")
             shared["name"] = shared["name"] or _text(fields.get("tool_name"))
             return [_result(content, call, fields.get("status") == "error", shared)]
-        if role == "user":
+        if role in ("user", "tool"):
             return _user(content, shared)
         return [_assistant(content, fields, shared)]
     except ValidationError as error:
@@ -95,7 +95,7 @@ def _fields(saved: Any) -> Mapping[str, Any]:
         case {"type": str(kind), "data": {**fields}}:
             return {**fields, "type": kind}  # type: ignore[dict-item]
         case {"choices": [{"message": {**fields}}, *_]}:
-            return {**fields, "usage": saved.get("usage"), "model": saved.get("model")}  # type: ignore[dict-item]
+            return {**saved, **fields}
         case {}:
             return respelt(saved)
         case (str(role), content) if isinstance(saved, tuple):
@@ -125,6 +125,18 @@ def _content(content: Any) -> Any:
     raise InputError("`content` must be text or a list of blocks")
 
 
+def _result_content(content: Any) -> Any:
+    """A tool may return any JSON value, which is sent as text."""
+    blocks = content if isinstance(content, list) else [content]
+    if content is None or all(isinstance(b, str) or (b is not content and _is_block(b)) for b in blocks):
+        return content or ""
+    return json.dumps(content, ensure_ascii=False, default=str)
+
+
+def _is_block(block: Any) -> bool:
+    return isinstance(block, dict) and "type" in block
+
+
 def _split(content: Any, kind: str) -> tuple[list[dict[str, Any]], Any]:
     """The blocks of one type, and the content without them."""
     if isinstance(content, str):
@@ -146,7 +158,7 @@ def _user(content: Any, shared: dict[str, Any]) -> list[BaseMessage]:
     blocks, rest = _split(content, "tool_result")
     results: list[BaseMessage] = [
         _result(
-            _content(block.get("content")),
+            _result_content(block.get("content")),
             block.get("tool_use_id"),
             bool(block.get("is_error")),
             {"name": _text(block.get("name"))},
@@ -162,19 +174,27 @@ def _user(content: Any, shared: dict[str, Any]) -> list[BaseMessage]:
 def paired(message: BaseMessage, earlier: list[BaseMessage], waiting: list[ToolCall]) -> BaseMessage:
     """Gives ids to the calls and results that have none, as in Gemini, Ollama and ShareGPT.
 
-    `waiting` holds the last reply's calls that have no result yet. They are answered by name, or in order.
+    `waiting` holds the latest calls that have no result yet. They are answered by name, or in order.
     """
     if isinstance(message, AIMessage):
-        waiting[:] = [
-            {**c, "id": c["id"] or f"call_{len(earlier)}_{n}"} for n, c in enumerate(message.tool_calls)
+        calls: list[ToolCall] = [
+            {**c, "id": c["id"] or f"{_MADE_UP}{len(earlier)}_{n}"} for n, c in enumerate(message.tool_calls)
         ]
-        unchanged = waiting == message.tool_calls
-        return message if unchanged else message.model_copy(update={"tool_calls": [*waiting]})
-    if not isinstance(message, ToolMessage) or message.tool_call_id:
+        # A streamed reply may be saved as several messages, with a call in each.
+        waiting[:] = [*waiting, *calls] if earlier and isinstance(earlier[-1], AIMessage) else calls
+        return message if calls == message.tool_calls else message.model_copy(update={"tool_calls": calls})
+    if not isinstance(message, ToolMessage):
         return message
-    if waiting:
-        waiting.remove(call := next((c for c in waiting if c["name"] == message.name), waiting[0]))
-        return message.model_copy(update={"tool_call_id": call["id"]})
+    given = message.tool_call_id
+    # A result's own id pairs it with nothing if its call was saved without one.
+    fitting = [c for c in waiting if c["id"] == given] or [
+        c for c in waiting if not given or str(c["id"]).startswith(_MADE_UP)
+    ]
+    if fitting:
+        waiting.remove(call := next((c for c in fitting if c["name"] == message.name), fitting[0]))
+        return message if call["id"] == given else message.model_copy(update={"tool_call_id": call["id"]})
+    if given:
+        return message
     if not any(isinstance(other, AIMessage) for other in earlier):
         raise InputError("a tool result needs the id of its call, as `tool_call_id` or `tool_use_id`")
     # The call was written in the reply's text.
@@ -195,7 +215,8 @@ def _assistant(content: Any, fields: Mapping[str, Any], shared: dict[str, Any]) 
             raise InputError(f"`{key}` must be an object")
     if isinstance(reasoning := fields.get("reasoning_content") or fields.get("thinking"), str):
         shared["additional_kwargs"] = {**shared["additional_kwargs"], "reasoning_content": reasoning}
-    if isinstance(model := fields.get("model"), str):
+    cline = fields["modelInfo"] if isinstance(fields.get("modelInfo"), dict) else {}
+    if isinstance(model := fields.get("model") or cline.get("modelId") or cline.get("id"), str):
         shared["response_metadata"] = {"model_name": model, **shared["response_metadata"]}
     return AIMessage(
         content,
@@ -233,34 +254,3 @@ def _invalid(call: dict[str, Any]) -> dict[str, Any]:
     return {key: _text(call.get(key)) for key in ("name", "args", "id", "error")} | {
         "type": "invalid_tool_call"
     }
-
-
-def as_messages(placed: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    """Joins the Responses API's items, where one reply is several. Anything else passes as it is."""
-    found: list[tuple[str, Any]] = []
-    for place, item in placed:
-        match item:
-            case {"type": "reasoning"} | {"role": "exit"}:
-                # Encrypted reasoning's size says nothing of its tokens. mini-SWE-agent's exit is never sent.
-                pass
-            case {"type": kind} if kind in _CALLS:
-                reply = {"role": "assistant", "content": ""}
-                if found and _takes_calls(found[-1][1]):
-                    place, reply = found.pop()
-                # A custom tool takes free text, and the local shell has an action and no name.
-                given = item.get("action") or {"input": item.get("input")}
-                name = item.get("name", "local_shell" if "action" in item else None)
-                call = {"id": item.get("call_id"), "name": name, "arguments": item.get("arguments", given)}
-                calls, usage = [*reply.get("tool_calls", ()), call], item.get("usage") or reply.get("usage")
-                found.append((place, {**reply, "tool_calls": calls, "usage": usage}))
-            case {"type": kind} if kind in RESPONSE_ITEMS:
-                result = {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
-                found.append((place, result))
-            case _:
-                found.append((place, item))
-    return found
-
-
-def _takes_calls(item: Any) -> bool:
-    is_reply = isinstance(item, dict) and item.get("role") == "assistant"
-    return is_reply and isinstance(item.get("tool_calls", []), list)

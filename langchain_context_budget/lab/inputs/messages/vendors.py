@@ -1,4 +1,4 @@
-"""Respells the messages of Bedrock Converse, Gemini, Ollama and ShareGPT as Anthropic's or OpenAI's."""
+"""Respells the messages of Bedrock Converse, Gemini, Ollama, ShareGPT and OpenTelemetry as Anthropic's."""
 
 import json
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def respelt(saved: Mapping[str, Any]) -> Mapping[str, Any]:
             }
             return respelt({**message, "usage": usage, "model": saved.get("model")})
         case {"parts": list(parts)} if "content" not in saved:
-            return {**saved, "role": saved.get("role") or "user", "content": _blocks(parts)}
+            return {**saved, "role": saved.get("role") or "user", "content": _blocks([*map(_part, parts)])}
         case {"from": "function_call", "value": value}:
             return {"role": "assistant", "tool_calls": _shared_calls(value)}
         case {"from": role, "value": value}:
@@ -50,11 +50,31 @@ def _blocks(blocks: Any) -> Any:
     return [_block(block) for block in blocks if not (isinstance(block, dict) and "cachePoint" in block)]
 
 
+def _part(part: Any) -> Any:
+    """A part of a message in OpenTelemetry's GenAI conventions."""
+    match part:
+        case {"type": "text", "content": text}:
+            return {"type": "text", "text": text}
+        case {"type": "reasoning" | "thinking", "content": text}:
+            return {"type": "thinking", "thinking": text}
+        case {"type": "tool_call"}:
+            return {**part, "type": "tool_use"}
+        case {"type": "tool_call_response"}:
+            content = part.get("response", part.get("result"))
+            return {**part, "type": "tool_result", "tool_use_id": part.get("id"), "content": content}
+    return part
+
+
 def _block(block: Any) -> Any:
     """Bedrock and Gemini tell a block's kind by its key, where the others have a `type`."""
     if isinstance(block, dict) and block.get("type") in ("input_text", "output_text"):
         # LangChain does not see the Responses API's text under these names.
         return {**block, "type": "text"}
+    if isinstance(block, dict) and block.get("type") in ("tool-call", "tool-result"):
+        # Vercel's AI SDK.
+        key, content = block.get("toolCallId"), block.get("output", block.get("result"))
+        named = {**block, "name": block.get("toolName"), "id": key, "tool_use_id": key, "content": content}
+        return named | {"type": "tool_use" if block["type"] == "tool-call" else "tool_result"}
     if not isinstance(block, dict) or "type" in block:
         return block
     match camel_keys(block):

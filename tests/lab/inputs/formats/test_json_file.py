@@ -167,6 +167,7 @@ CODEX = [
     codex("event_msg", type="token_count", info=None),
     codex("response_item", type="reasoning", encrypted_content="x"),
     *(codex("response_item", type="function_call", call_id=call["id"], **call["function"]) for call in CALLS),
+    codex("event_msg", type="token_count", info={"last_token_usage": {"input_tokens": 40}}),
     *(codex("response_item", type="function_call_output", call_id=f"c{n}", output=PAGES[n]) for n in PAGES),
     codex_says("assistant", ANSWER),
     *[codex("event_msg", type="token_count", info=CODEX_USAGE)] * 2,
@@ -215,17 +216,6 @@ SAVED = {
     "pi": PI,
     "langsmith": LANGSMITH,
 }
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(saved):
-        values = saved if isinstance(saved, list) else [saved]
-        text = saved if isinstance(saved, str) else "\n".join(json.dumps(v, default=str) for v in values)
-        (file := tmp_path / "saved.jsonl").write_text(text)
-        return file
-
-    return save
 
 
 def calls_in(source):
@@ -287,7 +277,12 @@ COMPACTED = {
         claude("user", "Summed.") | {"uuid": "s", "parentUuid": "b", "isCompactSummary": True},
         claude("assistant", words("Next?"), id="m4") | {"uuid": "n", "parentUuid": "s"},
     ],
-    "codex": [*CODEX, codex("compacted", message="Summed."), codex_says("assistant", "Next?")],
+    "codex": [
+        *CODEX,
+        codex("compacted", message="Summed."),
+        codex_says("assistant", "Next?"),
+        codex("event_msg", type="token_count", info={"last_token_usage": {"input_tokens": 20}}),
+    ],
     "pi": [PI[0], *chained([*PI_ENTRIES, PI_COMPACTION, pi("assistant", words("Next?"))], "id", "parentId")],
     "langsmith": [
         *LANGSMITH,
@@ -304,18 +299,6 @@ def test_another_programs_compaction_starts_a_conversation_and_repeats_no_call(s
     assert [[call.compacted for call in one.calls] for one in load_sessions(file)] == [[False, False], [True]]
     after = load_conversations(file)[1].messages
     assert (after[0].text, after[-1].text) == ("Summed.", "Next?")
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        [*PI, pi("user", "Again.") | {"id": "x", "parentId": "e0"}],
-        [*CLAUDE_CODE, claude("user", "Again.") | {"uuid": "x", "parentUuid": "e0"}],
-    ],
-    ids=["pi", "claude-code"],
-)
-def test_what_the_user_rewound_is_not_in_the_history(save, saved):
-    assert [message.text for message in load_thread(save(saved)).messages] == [TASK, "Again."]
 
 
 def test_a_log_of_growing_requests_is_one_conversation(save):
