@@ -1,7 +1,7 @@
 """Checkpoint size, memory, event-loop stalls and start-up time: uv run python benchmarks/footprint.py
 
 Name any of checkpoints, long_thread, memory, tenants, stalls and start_up to run only those. long_thread
-also measures PostgreSQL if POSTGRES_URL is set, and with --tiny it takes seconds, not minutes.
+also measures PostgreSQL if POSTGRES_URL is set. With --tiny, each takes seconds, not minutes.
 """
 
 import asyncio
@@ -24,18 +24,17 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from workload import BUFFER, PIECE, WINDOW, WORDS, Reader, history, reading
 
+from benchmarks.workload import BUFFER, PIECE, WINDOW, WORDS, Reader, history, reading
 from langchain_context_budget import ContextBudgetMiddleware, DeltaState
 
-THREADS = 10_000
-CALLS = 100
+TINY = "--tiny" in sys.argv
+THREADS, CALLS, MESSAGES, SAMPLES = (10, 10, 400, 1) if TINY else (10_000, 100, 5_000, 5)
 PRICES = {"input_price": 3, "output_price": 15}
 # Runs of turns to average over. The first leaves out the pages that an empty table takes at once, which
 # would flatter the rest. LangGraph snapshots this chat at turns 1,667 and 3,334, so the last run
 # shares one whole snapshot among the turns around 3,000.
-SPANS = [(50, 150), (2_900, 3_000), (1_700, 3_400)]
-TINY_SPANS = [(20, 50), (70, 100)]
+SPANS = [(20, 50), (70, 100)] if TINY else [(50, 150), (2_900, 3_000), (1_700, 3_400)]
 MOST_GROWTH = 3
 
 
@@ -133,18 +132,18 @@ def per_turn(found, first, last):
 
 
 def long_thread():
-    spans, growths = TINY_SPANS if "--tiny" in sys.argv else SPANS, []
+    growths = []
     for database in [sqlite, postgres] if "POSTGRES_URL" in os.environ else [sqlite]:
-        found = turns(database, DeltaState, {turn for span in spans for turn in span})
-        for first, last in spans:
+        found = turns(database, DeltaState, {turn for span in SPANS for turn in span})
+        for first, last in SPANS:
             written, cpu = per_turn(found, first, last)
-            growths.append(written / per_turn(found, *spans[0])[0])
+            growths.append(written / per_turn(found, *SPANS[0])[0])
             print(
                 f"{database.__name__}, DeltaState, turns {first + 1:,}-{last:,}: {written:,.1f} kB a turn "
                 f"({growths[-1]:.2f} times the first), {cpu:.0f} ms",
                 flush=True,
             )
-        for _, last in spans[:2]:
+        for _, last in SPANS[:2]:
             # The default state would fill gigabytes on the way here, so it is handed the thread so far.
             written, cpu = per_turn(turns(database, None, {1, 11}, found[last][2]), 1, 11)
             print(
@@ -206,11 +205,11 @@ def stalls():
 
     sizes = {"window": WINDOW, "response_buffer": BUFFER}
     for label, middleware, size in [
-        ("5,000 messages, no middleware", [], 5_000),
-        ("5,000 messages, compacted", [ContextBudgetMiddleware(**sizes)], 5_000),
+        (f"{MESSAGES:,} messages, no middleware", [], MESSAGES),
+        (f"{MESSAGES:,} messages, compacted", [ContextBudgetMiddleware(**sizes)], MESSAGES),
         ("40 messages, a count that takes 1 s", [ContextBudgetMiddleware(**sizes, counter=slow_count)], 40),
     ]:
-        stall = median(asyncio.run(longest_stall(middleware, history(size))) for _ in range(5))
+        stall = median(asyncio.run(longest_stall(middleware, history(size))) for _ in range(SAMPLES))
         print(f"longest stall of the loop, {label}: {1_000 * stall:.0f} ms", flush=True)
 
 
@@ -220,7 +219,7 @@ def start_up():
         subprocess.run(["context-budget", "--help"], check=True, capture_output=True)
         return time.perf_counter() - start
 
-    print(f"context-budget --help: {1_000 * median(once() for _ in range(5)):.0f} ms")
+    print(f"context-budget --help: {1_000 * median(once() for _ in range(SAMPLES)):.0f} ms")
 
 
 if __name__ == "__main__":
