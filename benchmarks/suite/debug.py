@@ -18,7 +18,7 @@ PAGE_LINES, TIMEOUT_SECONDS = 140, 20
 FAULTS = {
     "colorsys": [("q = v*(1.0 - s*f)", "q = v*(1.0 - f)"), ("m1 = 2.0*l - m2", "m1 = l - m2")],
     "copy": [("append(deepcopy(a, memo))", "append(a)"), ("] = deepcopy(value, memo)", "] = copy(value)")],
-    "fnmatch": [("stuff = '^' + stuff[1:]", "stuff = '^' + stuff[2:]"), ("add('.')", "add('.?')")],
+    "fnmatch": [("stuff = '^' + stuff[1:]", "stuff = '^' + stuff[2:]")],
     "graphlib": [
         ("successor_info.npredecessors -= 1", "successor_info.npredecessors = 0"),
         ("npredecessors += len(predecessors)", "npredecessors = len(predecessors)"),

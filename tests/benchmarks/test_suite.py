@@ -69,3 +69,8 @@ def test_the_tests_of_the_debugging_task_cannot_be_edited():
     tools = {tool.__name__: tool for tool in debug(random.Random(0)).tools}
     assert "read-only" in tools["edit_file"]("tests.py", "unittest.main(verbosity=2)", "")
     assert "FAILED" in tools["run_tests"]()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_each_fault_of_the_debugging_task_fails_a_test(seed):
+    assert debug(random.Random(seed)).check([]) == (0, 16)
