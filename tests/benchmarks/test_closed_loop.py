@@ -10,16 +10,17 @@ from benchmarks.suite import TASKS, contracts, ledger
 from benchmarks.tasks import main
 
 
-def scripted_run(make, subject):
+def scripted_run(make, subject, window=10_000):
     task = make(random.Random(0))
-    return play(task, Solver(task=task), subject, 10_000, 1_000)
+    return play(task, Solver(task=task), subject, window, 1_000)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("make", TASKS)
 @pytest.mark.parametrize("subject", [DEFAULT, "excerpts", SUMMARISER])
 def test_every_task_outgrows_the_window_and_is_still_solved(make, subject):
-    run = scripted_run(make, subject)
+    # By the scripted model's four characters a token, the German task would just fit in 10,000.
+    run = scripted_run(make, subject, window=8_000)
     assert (run.error, run.solved) == (None, True)
     assert run.compactions > 0
 
