@@ -179,7 +179,8 @@ def test_no_span_holds_content(spans, policy):
 
     noted = {event.name.removeprefix("context_budget.") for span in spans() for event in span.events}
     assert noted >= {"compaction", "context_spike", "overflow_retry", "repair"}
-    assert ("usage" in noted) is (policy == "summarize")
+    purposes = {event.attributes.get("purpose") for span in spans() for event in span.events}
+    assert ("summary" in purposes) is (policy == "summarize")
     assert not spans()[-1].status.is_ok
     assert CANARY not in "".join(span.to_json() for span in spans())
 
