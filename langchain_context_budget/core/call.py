@@ -13,15 +13,17 @@ from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.core.budget.call_limits import CallLimits, Learnt
 from langchain_context_budget.core.budget.exact import ExactCounts
-from langchain_context_budget.core.budget.limits import Limits
+from langchain_context_budget.core.budget.limits import Limits, least
 from langchain_context_budget.core.budget.meter import Measurement, Meter
 from langchain_context_budget.core.budget.system_zone import check_system_zone
 from langchain_context_budget.core.compaction.asked import due
 from langchain_context_budget.core.config import Config
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
+from langchain_context_budget.core.conversation.parts import parts_of
 from langchain_context_budget.core.digests import short_digest
 from langchain_context_budget.core.errors import BudgetExceededError, ConfigurationError, env_name
 from langchain_context_budget.core.fitter import Fitter, MakeWriter
+from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.core.prompt.prompt import Prompt
 from langchain_context_budget.core.reporter import FinishedCall, Reporter
 from langchain_context_budget.core.request import Origin, Overflow, Request, Target, Usage, tool_name
@@ -31,6 +33,8 @@ from langchain_context_budget.core.view.render import Renderer
 from langchain_context_budget.core.view.view import View
 
 _WARNINGS = {"hidden_prompt": "hidden_prompt", "too_high": "implausible_usage", "too_low": "truncated_input"}
+# A reply has met a limit if it ends this near to it. Servers keep a few tokens back.
+_NEARLY = 0.97
 
 
 class Call:
@@ -71,7 +75,7 @@ class Call:
         if limits and state.last:
             limits.follow(state.last)
 
-        self._meter = meter = Meter(
+        self.meter = meter = Meter(
             request, target.rules, config.calibration, state.calibration, state.counted
         )
         count = config.custom_counter or target.count
@@ -79,6 +83,8 @@ class Call:
         self._renderer = renderer = Renderer(history, target.rules, recall, has_tools, meter.cost)
         self.reporter = Reporter(origin, target.name, state.next_step(history), state.totals)
         self._sent: Measurement | None = None
+        self.needed: int | None = None
+        """The request's size before this call left anything out."""
         self._fitter: Fitter | None = None
         if config.enforce and self._limits and not target.continues:
             self._fitter = Fitter(
@@ -89,6 +95,21 @@ class Call:
     def limits(self) -> Limits | None:
         return self._limits.current if self._limits else None
 
+    @property
+    def sent(self) -> Measurement:
+        assert self._sent
+        return self._sent
+
+    @property
+    def extends(self) -> bool:
+        """Whether the request shows the history as the last call's did."""
+        plan, last = self.sent.view.plan, self._state.last
+        return (plan.id if plan else None) == (last.plan_id if last else None)
+
+    def output_cap(self, tokens: int) -> int | None:
+        """The cap to send with this much input, if not the client's own."""
+        return self._limits.output_cap(tokens) if self._limits else None
+
     def prepare(self) -> Request:
         """The request to send."""
         if not (fitter := self._fitter):
@@ -96,7 +117,10 @@ class Call:
         limits = fitter.limits
         measured = self._measure(self._renderer.render(None if limits.outgrew_plan else self._state.plan))
         request = self._prompt.request(measured.view)
-        check_system_zone(request, measured, self._meter.fixed_cost(), limits.configured)
+        self.needed = measured.total
+        if self._is_worth_trying(measured, limits):
+            return self._ready(measured)
+        check_system_zone(request, measured, self.meter.fixed_cost(), limits.configured)
         # Where the plan is gone, so is the compaction that was asked for, and its mark is due again.
         seen = self._state.last.seen if self._state.last and not self._lost_plan(measured.view) else 0
         if asked := due(self._history, measured.view, seen):
@@ -113,7 +137,7 @@ class Call:
                 "trimmed. Stop using previous_response_id, or turn on the server's own truncation."
             )
         limits = fitter.limits
-        measured = limits.lower(overflow, refused, self._meter)
+        measured = limits.lower(overflow, refused, self.meter)
         self.reporter.retry(limits.retries, refused.total, overflow, limits.current.budget)
         if overflow.kind == "images":
             return self._ready(fitter.drop_images(refused, overflow.image_limit))
@@ -122,27 +146,48 @@ class Call:
             return self._ready(trimmed)
         return self._ready(fitter.compact(trimmed, "refused", refused))
 
+    def starved(self, usage: Usage | None, exhausted: bool) -> Overflow | None:
+        """For a reply that was cut off before it had answered. None unless it is the window that was full."""
+        if not (self._fitter and (limits := self.limits)):
+            return None
+        sent, cap = self.sent, self._target.output_cap
+        read = (usage and usage.prompt_tokens) or sent.total
+        wrote = usage.output_tokens if usage else least(cap, max(limits.window - read, 1)) or 1
+        is_full = read + sent.margin + wrote >= _NEARLY * limits.window
+        if exhausted or (is_full and not (cap and wrote >= _NEARLY * cap)):
+            return Overflow("reply", window=None if is_full else read + wrote, output_tokens=wrote)
+        return None
+
     def finish(
-        self, reply: BaseMessage | None, usage: Usage | None, *, exhausted: bool = False, whole: bool = True
+        self,
+        reply: BaseMessage | None,
+        usage: Usage | None,
+        *,
+        exhausted: bool = False,
+        whole: bool = True,
+        other: tuple[str, Prices] | None = None,
     ) -> Stamp:
-        """Learns from the reply and bills it. A reply that is not `whole` is not expected to have usage."""
-        measured, meter, limits = self._sent, self._meter, self._limits
-        assert measured
+        """Learns from the reply and bills it. A reply that is not `whole` is not expected to have usage.
+
+        `other` is the model that answered, if not the target. Its figures teach nothing about the target.
+        """
+        measured, meter, limits = self.sent, self.meter, self._limits
         warning = "smallest_request" if limits and limits.is_set_aside else None
         warning, error = "window_exhausted" if exhausted else warning, None
         constant = meter.calibration.constant
         if usage is None:
             warning = "no_usage" if whole else None
-        elif usage.prompt_tokens:
+        elif usage.prompt_tokens and not other:
+            self._expect_more(reply, usage, exhausted)
             error = measured.total / usage.prompt_tokens - 1
             # A request that was counted exactly has taught the calibration already.
             if self._exact.latest is not measured:
                 verdict = meter.learn(measured, usage.prompt_tokens, usage.output_tokens)
                 warning = _WARNINGS.get(verdict, warning)
         billed = usage or Usage(measured.total, meter.cost([reply] if reply else []))
-        prices, tier = self._config.prices, self._target.service_tier
+        (model, prices), tier = other or (None, self._config.prices), self._target.service_tier
         self.reporter.usage(
-            billed, prices, reported=bool(usage), error=error, warning=warning, asked_tier=tier
+            billed, prices, reported=bool(usage), model=model, error=error, warning=warning, asked_tier=tier
         )
         keep_plan = not limits or limits.accept(measured, meter, constant - meter.calibration.constant)
         return self._stamp(measured, keep_plan)
@@ -155,15 +200,34 @@ class Call:
         finished = FinishedCall.of(
             self._target, request, sent, len(self._history), self.reporter, reply, self._started_ns
         )
-        return replace(finished, history=self._history.since(0), cost=self._meter.cost)
+        return replace(finished, history=self._history.since(0), cost=self.meter.cost)
 
     def _measure(self, view: View) -> Measurement:
-        measured = self._exact.settle(self._meter.measure(view), self.limits, self._config.enforce)
+        measured = self._exact.settle(self.meter.measure(view), self.limits, self._config.enforce)
         measured, last = self._fitter.trim(measured) if self._fitter else measured, self._state.last
         self.reporter.repairs(measured, last.seen if last else 0)
         if last and self.limits and not self._lost_plan(view):
             self.reporter.spikes(measured, last, self.limits.budget, self._config.spike_threshold)
         return measured
+
+    def _is_worth_trying(self, measured: Measurement, limits: CallLimits) -> bool:
+        """Whether only the wide margin of a first estimate would have the prompt itself cut or refused."""
+        over = measured.total + measured.margin - limits.current.budget
+        if self.meter.calibration.anchored or over <= sum(measured.message_tokens[1:-1]):
+            return False
+        # A window that the user set may be below the server's, which would then not refuse what is over it.
+        doubt = 0 if self._config.sizes.window else measured.margin
+        fits = not replace(measured, margin=-doubt).exceeded_limit(limits.current)
+        return fits and measured.fixed <= (limits.current.system or measured.fixed)
+
+    def _expect_more(self, reply: BaseMessage | None, usage: Usage, exhausted: bool) -> None:
+        """Keeps room for a model that reasons. Local servers show that only by writing more than they say."""
+        if not (reply and self._fitter and (limits := self._limits)):
+            return
+        if self._config.sizes.response_buffer is None or limits.learnt.reply_room:
+            said = sum(self.meter.count(part.text) for part in parts_of(reply))
+            if exhausted or usage.reasoning_tokens or usage.output_tokens > 2 * said:
+                limits.expect_reply(usage.output_tokens, self.sent.fixed)
 
     def _lost_plan(self, view: View) -> bool:
         """Whether the last call had a plan that does not hold for this history."""
@@ -187,8 +251,8 @@ class Call:
             measured.view.plan,
             keep_plan=keep_plan,
             **self.reporter.figures(),
-            calibration=self._meter.calibration.encode(),
-            counted=self._meter.counted,
+            calibration=self.meter.calibration.encode(),
+            counted=self.meter.counted,
             sent=measured.sources(),
             seen=len(self._history),
             room=limits.room_for_a_step(measured.fixed) if limits else None,

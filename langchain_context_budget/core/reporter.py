@@ -17,6 +17,7 @@ from langchain_context_budget.core.events import (
     LookupEvent,
     MeterEvent,
     OverflowRetryEvent,
+    RefusalEvent,
     RepairEvent,
     SpendLimitEvent,
     SpikeEvent,
@@ -104,6 +105,8 @@ class Reporter:
         self._keys: dict[str, Any] = {**origin._asdict(), "step": step, "model": model}
         self.tab = Tab(Ledger(), Caps(), enforce=False)
         """An entry point replaces it with one on its run's ledger."""
+        self.unsettled: tuple[int, Prices] | None = None
+        """The input of a request that has gone and is not billed yet."""
         self._metered: tuple[Measurement, MeterEvent] | None = None
         self._lesson: Lesson | None = None
 
@@ -222,22 +225,22 @@ class Reporter:
         prices: Prices,
         *,
         reported: bool,
-        purpose: Literal["reply", "summary", "continuation"] = "reply",
+        purpose: Literal["reply", "summary", "continuation", "count", "failed", "discarded"] = "reply",
         model: str | None = None,
         error: float | None = None,
         warning: str | None = None,
         asked_tier: str | None = None,
     ) -> UsageEvent:
-        if purpose == "reply" and self._metered and usage.prompt_tokens:
+        if purpose == "reply" and not model and self._metered and usage.prompt_tokens:
             self._lesson = Lesson(self._metered[0].sample, usage.prompt_tokens, usage.output_tokens)
-        receipt = usage if reported else None
+        self.unsettled = None
         usage = replace(usage, service_tier=usage.service_tier or asked_tier)
         if usage.from_cache:
             usage, error = Usage(0, 0, from_cache=True), None
         bill = prices.bill(usage)
         used = Totals(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, bill.total)
         self.totals = self.totals.plus(used)
-        self.tab.charge(used, receipt)
+        self.tab.charge(used)
         totals = {"session": self.totals, "run": self.tab.ledger.run, "thread": self.tab.ledger.bill}
         keys: dict[str, Any] = {**self._keys, "model": model or self._keys["model"]}
         keys |= {f"{of}_{name}": n for of, own in totals.items() for name, n in own._asdict().items()}
@@ -264,24 +267,44 @@ class Reporter:
         self._warn_of_caps()
         return event
 
-    def reserve(self, prices: Prices, tokens: int | None = None) -> None:
-        """Before a request is sent, by default the one last metered. Raises `SpendLimitError`."""
-        if tokens is None:
-            assert self._metered
-            tokens = self._metered[0].total
+    def reserve(self, prices: Prices, tokens: int) -> None:
+        """Before a request is sent, which has failed unless `usage` follows. Raises `SpendLimitError`."""
+        self.settle()
         self.tab.reserve(Totals(tokens, cost=prices.most_for_input(tokens)))
+        self.unsettled = tokens, prices
         self._warn_of_caps()
 
-    def refusal(self, error: SpendLimitError, delivered: int) -> None:
+    def release(self) -> None:
+        """For a request that the server did not read."""
+        self.unsettled = None
+        self.tab.release()
+
+    def settle(self, reads: int = 1) -> None:
+        """Bills the input of a request that broke, timed out or was cancelled."""
+        if reads and (unsettled := self.unsettled):
+            self.usage(Usage(reads * unsettled[0], 0), unsettled[1], reported=False, purpose="failed")
+        self.unsettled = None
+
+    def too_large(self, error: Exception, needed: int | None, limits: Limits | None) -> None:
+        budget = limits.budget if limits else None
+        self.events.append(
+            RefusalEvent(**self._keys, error=type(error).__name__, needed=needed, budget=budget)
+        )
+
+    def refusal(self, error: Exception, delivered: int) -> None:
         """Withdraws the events that describe the request, since it is not sent."""
         happened = UsageEvent | OverflowRetryEvent | SpendLimitEvent
         self.events[delivered:] = [event for event in self.events[delivered:] if isinstance(event, happened)]
-        self.events.append(SpendLimitEvent(**self._keys, **error.args[0]._asdict(), refused=True))
+        if isinstance(error, SpendLimitError):
+            self.events.append(SpendLimitEvent(**self._keys, **error.args[0]._asdict(), refused=True))
+        else:
+            self.events.append(RefusalEvent(**self._keys, error=type(error).__name__))
 
     def spending(self) -> dict[str, Any]:
         """The stamp's totals."""
-        bill = self.tab.ledger.issue()
-        return {"totals": self.totals, "bill": bill if bill > self.totals else None}
+        bill = (ledger := self.tab.ledger).issue()
+        began = ledger.run_began if ledger.is_saved else None
+        return {"totals": self.totals, "bill": bill if bill > self.totals else None, "run_began": began}
 
     def figures(self) -> dict[str, Any]:
         """What the stamp keeps of the events."""

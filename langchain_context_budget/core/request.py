@@ -143,11 +143,13 @@ class Target:
     served_window: Callable[[], int | None] | None = None
     """Asks a local server for its window. It caches the answer and never raises."""
     count: Callable[..., int] | None = None
-    """Asks the server for an exact count. It raises if the server is down or slow."""
+    """Asks the server for an exact count of a request, and is given a way to pay. It raises if that fails."""
     loaded_window: Callable[[], int | None] | None = None
     """Asks a server that cuts long prompts in silence how much it holds. It never raises."""
     ask: Callable[[Sequence[BaseMessage]], AIMessage] | None = None
     """Calls the model without tools, out of sight of the user's stream."""
+    traced_name: Callable[[], object] = lambda: None
+    """Gives the name by which callbacks are told of the model."""
     profile_window: int | None = None
     """The window around `profile_limit`, where the vendor sets room for output aside."""
     cap_is_default: bool = False

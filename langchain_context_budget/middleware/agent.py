@@ -9,15 +9,16 @@ from langchain_core.messages import AIMessage
 
 from langchain_context_budget.adapters.async_bridge import wait_for
 from langchain_context_budget.adapters.formats.langchain_requests import build_request
-from langchain_context_budget.adapters.models.streamed_usage import keeping_streamed_usage
 from langchain_context_budget.adapters.models.targets import target_for
+from langchain_context_budget.adapters.private_api import deepagents_is_choosing_for_subagent
 from langchain_context_budget.core.request import Request
 from langchain_context_budget.core.spend.caps import SpendLimitError
+from langchain_context_budget.middleware.model import own_budget, without_budget
 from langchain_context_budget.middleware.recall import recall_tool_with
 from langchain_context_budget.middleware.runner import Runner
 from langchain_context_budget.middleware.running_call import RunningCall
 from langchain_context_budget.middleware.spending import ToolSpending
-from langchain_context_budget.middleware.stack import Stack
+from langchain_context_budget.middleware.stack import SUMMARISER_NAME, Stack
 from langchain_context_budget.settings import Options, Settings, settings_from
 
 _T = TypeVar("_T")
@@ -46,18 +47,22 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
     def name(self) -> str:
         # `create_agent` asks for the name, and calls nothing else of ours, while it builds the agent.
         if self.settings.mode == "enforce" or self.tools:
-            self._stack.look_around(self)
-        return self._name
+            self._stack.look_around(self, lambda: self._runner.for_run().settings.mode == "enforce")
+        # deepagents gives its general-purpose subagent only the middleware that replaces one of its own.
+        inherited = self.settings.mode == "enforce" and deepagents_is_choosing_for_subagent()
+        return SUMMARISER_NAME if inherited else self._name
 
     def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
         runner = self._runner.for_run()
+        if runner.settings.mode != "off" and (inner := own_budget(request.model)):
+            runner, request = runner.around(inner.for_run()), _without_budget(request)
         request = self._as_offered(request, runner.settings)
         if runner.settings.mode == "off":
             return handler(request)
         running, send = self._begin(runner, request, handler)
         try:
             with running:
-                return _stamp(running.send(send), running)
+                return _stamp(running.send(send, _reply_in), running)
         except SpendLimitError as error:
             return ModelResponse([running.last_message(error)])
 
@@ -65,20 +70,22 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response:
         runner = await self._runner.afor_run()
+        if runner.settings.mode != "off" and (inner := own_budget(request.model)):
+            runner, request = runner.around(await inner.afor_run()), _without_budget(request)
         request = self._as_offered(request, runner.settings)
         if runner.settings.mode == "off":
             return await handler(request)
         running, send = self._begin(runner, request, handler)
         try:
             async with running:
-                return _stamp(await running.asend(send), running)
+                return _stamp(await running.asend(send, _reply_in), running)
         except SpendLimitError as error:
             return ModelResponse([running.last_message(error)])
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         if self._is_off:
             return handler(request)
-        with ToolSpending(request.tool_call) as spending:
+        with ToolSpending(request.tool_call, self._runner.for_run().tab()) as spending:
             spending.result = handler(request)
         return spending.billed()
 
@@ -87,7 +94,7 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> Any:
         if self._is_off:
             return await handler(request)
-        with ToolSpending(request.tool_call) as spending:
+        with ToolSpending(request.tool_call, (await self._runner.afor_run()).tab()) as spending:
             spending.result = await handler(request)
         return spending.billed()
 
@@ -103,16 +110,15 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
     def _begin(
         self, runner: Runner, request: _Request, handler: Callable[[_Request], _T]
     ) -> tuple[RunningCall, Callable[[Request], _T]]:
-        if (model := keeping_streamed_usage(request.model)) is not request.model:
-            request = request.override(model=model)
         system = [request.system_message] if request.system_message else []
 
         def send(prepared: Request) -> _T:
+            model = running.tuned(request.model, prepared)
             if runner.settings.mode == "observe":
-                return handler(request)
+                return handler(request if model is request.model else request.override(model=model))
             messages: list[Any] = [*prepared.system[len(system) :], *prepared.messages]
             prompt: Any = prepared.system[0] if system else None
-            return handler(request.override(system_message=prompt, messages=messages))
+            return handler(request.override(model=model, system_message=prompt, messages=messages))
 
         def aside(prepared: Request) -> AIMessage:
             response: Any = wait_for(send(prepared))
@@ -121,7 +127,16 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
         asked = build_request(system, request.messages, request.tools, request.response_format)
         asked = replace(asked, stored=request.state.get("messages"))
         target = target_for(request.model, request.model_settings, runner.settings)
-        return RunningCall(runner, asked, target, aside=aside, tab=runner.tab()), send
+        running = RunningCall(runner, asked, target, aside=aside, tab=runner.tab())
+        return running, send
+
+
+def _without_budget(request: _Request) -> _Request:
+    return request.override(model=without_budget(request.model))
+
+
+def _reply_in(response: _Response) -> AIMessage | None:
+    return next((message for message in reversed(response.result) if isinstance(message, AIMessage)), None)
 
 
 def _stamp(response: _Response, running: RunningCall) -> _Response:

@@ -8,19 +8,20 @@ from uuid import UUID
 
 from cachetools import LRUCache, TTLCache
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
 from langchain_context_budget.adapters.formats.langchain_requests import request_from_input
-from langchain_context_budget.adapters.formats.usage import read_legacy_usage, read_usage, service_tier_in
+from langchain_context_budget.adapters.formats.usage import read_legacy_usage, service_tier_in
 from langchain_context_budget.adapters.models.run_context import current_origin
 from langchain_context_budget.adapters.models.targets import traced_target
+from langchain_context_budget.adapters.models.wrappers import BUDGETED_TYPE
 from langchain_context_budget.core.errors import ConfigurationError
 from langchain_context_budget.core.request import Origin
 from langchain_context_budget.core.spend.caps import Caps
 from langchain_context_budget.core.state.stamp import Stamp, Totals
 from langchain_context_budget.core.state.store import ListStore, ThreadState
-from langchain_context_budget.middleware.model import BUDGETED_TYPE
+from langchain_context_budget.middleware.attempts import reply_in
 from langchain_context_budget.middleware.runner import Runner
 from langchain_context_budget.middleware.running_call import RunningCall, enclosing
 from langchain_context_budget.settings import Options, Settings, settings_from
@@ -90,19 +91,14 @@ class _Open(NamedTuple):
     running: RunningCall
     tally: Tally
     node: str | None
-
-
-class _Inside(NamedTuple):
-    """A call within a budgeted one, which may bill it itself."""
-
-    outer: RunningCall
-    begin: Callable[[], _Open]
+    budgeted: RunningCall | None
+    """The call that this one is within, which bills it."""
 
 
 class ContextMeterCallback(BaseCallbackHandler):
     """Meters every chat model call of the runs that it is given to, and changes none.
 
-    Beside the middleware or `with_budget`, it meters only the calls that they do not.
+    Beside the middleware or `with_budget`, it reports their calls too, but adds them to no bill.
 
     Takes `Settings`, or its fields as keywords. One serves any number of threads and runs at once.
     """
@@ -122,7 +118,7 @@ class ContextMeterCallback(BaseCallbackHandler):
         self.settings = given if given.mode == "off" else given.model_copy(update={"mode": "observe"})
         self._runner = Runner(self.settings)
         self._tallies = Tallies()
-        self._open: TTLCache[UUID, _Open | _Inside] = TTLCache(OPEN_CALLS, OPEN_SECONDS)
+        self._open: TTLCache[UUID, _Open] = TTLCache(OPEN_CALLS, OPEN_SECONDS)
         self._lock = threading.Lock()
 
     def on_chat_model_start(
@@ -138,28 +134,25 @@ class ContextMeterCallback(BaseCallbackHandler):
         if self.settings.mode == "off" or keywords.get("_type") == BUDGETED_TYPE:
             return
         config = {"metadata": metadata}
-        origin, tab = current_origin(config), self._runner.tab(config)
-        tab.key = run_id
-
-        def begin() -> _Open:
-            tally = self._tallies.of(origin)
-            target = traced_target(serialized or {}, metadata or {}, self.settings)
-            target = replace(target, service_tier=service_tier_in(keywords))
-            # LangChain starts one run for each conversation of a batch.
-            request = request_from_input(messages[0], keywords)
-            running = RunningCall(
-                self._runner, request, target, origin, tally.next_call(origin.node), tab=tab
-            )
-            running.prepare()
-            self._runner.sinks.mark_run(run_id, running.events)
-            return _Open(running, tally, origin.node)
-
-        call = _Inside(outer, begin) if (outer := enclosing.get()) else begin()
+        origin, budgeted = current_origin(config), enclosing.get()
+        tab, tally = self._runner.tab(config, budgeted.ledger if budgeted else None), self._tallies.of(origin)
+        tab.key, tab.is_paid = run_id, budgeted is not None
+        target = traced_target(serialized or {}, metadata or {}, self.settings)
+        target = replace(target, service_tier=service_tier_in(keywords))
+        # LangChain starts one run for each conversation of a batch.
+        request = request_from_input(messages[0], keywords)
+        sinks = self._runner.sinks.beside(budgeted.sinks) if budgeted else self._runner.sinks
+        store = tally.next_call(origin.node)
+        running = RunningCall(
+            self._runner, request, target, origin, store, tab=tab, sinks=sinks, sees_requests=False
+        )
+        running.prepare()
+        sinks.mark_run(run_id, running.events)
         with self._lock:
-            self._open[run_id] = call
+            self._open[run_id] = _Open(running, tally, origin.node, budgeted)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        reply = next((getattr(g, "message", None) for choices in response.generations for g in choices), None)
+        reply = reply_in(response)
 
         def finish(call: _Open) -> None:
             usage = read_legacy_usage(reply, response.llm_output)
@@ -167,20 +160,20 @@ class ContextMeterCallback(BaseCallbackHandler):
             with call.tally.lock, call.running:
                 call.tally.record(call.node, call.running.finish(reply, usage, call.tally.totals))
 
-        if isinstance(call := self._take(run_id), _Inside):
-            usage = read_usage(reply) if isinstance(reply, AIMessage) else None
-            call.outer.watched.add(self, usage, lambda: finish(call.begin()))
-        elif call:
-            finish(call)
+        self._end(run_id, finish)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(call := self._take(run_id), _Open):
-            call.running.close(error)
+        self._end(run_id, lambda call: call.running.close(error))
 
-    def _take(self, run_id: UUID) -> _Open | _Inside | None:
+    def _end(self, run_id: UUID, end: Callable[[_Open], None]) -> None:
         with self._lock:
             call = self._open.pop(run_id, None)
-        if isinstance(call, _Open):
-            # Again, because a tracer that is called after us had not yet opened its run at the start.
-            self._runner.sinks.mark_run(run_id, call.running.events)
-        return call
+        if call is None:
+            return
+        # Again, because a tracer that is called after us had not yet opened its run at the start.
+        call.running.sinks.mark_run(run_id, call.running.events)
+        if call.budgeted:
+            # The run's totals have this call only once the budget has billed it.
+            call.budgeted.when_closed(lambda: end(call))
+        else:
+            end(call)

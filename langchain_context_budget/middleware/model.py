@@ -5,7 +5,7 @@ from contextlib import aclosing
 from copy import deepcopy
 from dataclasses import replace
 from inspect import signature
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
@@ -15,20 +15,24 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, e
 from pydantic import Field
 
 from langchain_context_budget.adapters.formats.langchain_requests import request_from_input
-from langchain_context_budget.adapters.models.run_context import current_origin, stored_messages
-from langchain_context_budget.adapters.models.streamed_usage import keeping_streamed_usage
+from langchain_context_budget.adapters.models.run_context import current_origin
 from langchain_context_budget.adapters.models.targets import target_for
-from langchain_context_budget.adapters.models.wrappers import unwrap, with_models_replaced
+from langchain_context_budget.adapters.models.wrappers import (
+    BUDGETED_TYPE,
+    unwrap,
+    with_chosen_models_replaced,
+    with_models_replaced,
+)
+from langchain_context_budget.adapters.private_api import stored_messages, tracing_params
 from langchain_context_budget.core.errors import ConfigurationError
 from langchain_context_budget.core.request import Request
 from langchain_context_budget.core.spend.caps import SpendLimitError
 from langchain_context_budget.core.state.stamp import stamped
+from langchain_context_budget.middleware.callback import ContextMeterCallback
 from langchain_context_budget.middleware.runner import Runner
 from langchain_context_budget.middleware.running_call import RunningCall
 from langchain_context_budget.middleware.streaming import astreamed, streamed
 from langchain_context_budget.settings import Options, Settings, settings_from
-
-BUDGETED_TYPE = "context-budget"
 
 
 class Chunks:
@@ -50,9 +54,14 @@ class Chunks:
             return ready
         return [*ready, chunk]
 
+    def reply(self) -> AIMessage | None:
+        if len(self._seen) > 1:
+            self._seen = [add_ai_message_chunks(*self._seen)]
+        return next(iter(self._seen or self._held), None)
+
     def closing(self) -> list[Any]:
         """What to yield when the model has finished."""
-        reply = add_ai_message_chunks(*self._seen) if self._seen else next(iter(self._held), None)
+        reply = self.reply()
         stamp = self._running.finish(reply)
         if reply is None:
             return []
@@ -61,7 +70,6 @@ class Chunks:
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
-_Arguments = tuple[LanguageModelInput, RunnableConfig]
 
 
 @overload
@@ -99,6 +107,18 @@ def _budgeted(runnable: Any, runner: Runner) -> Any:
     return budgeted
 
 
+def own_budget(model: Any) -> Runner | None:
+    """That of the model that a call reaches first, if it is from `with_budget`."""
+    first = unwrap(model, to_budget=True)[0]
+    return first.runner if type(first) is BudgetedModel else None
+
+
+def without_budget(model: Any) -> Any:
+    """Its fallbacks keep theirs, since each has a window of its own."""
+    first = unwrap(model, to_budget=True)[0]
+    return with_chosen_models_replaced(model, lambda inner: inner.inner if inner is first else inner)
+
+
 class BudgetedModel(BaseChatModel):
     """A chat model by type, since LangGraph's prebuilt agents check for one.
 
@@ -106,6 +126,7 @@ class BudgetedModel(BaseChatModel):
     from the inner model. Bindings stay outside it and arrive as keywords.
     """
 
+    has_budget: ClassVar[bool] = True
     inner: Any
     runner: Runner = Field(exclude=True, repr=False)
 
@@ -114,11 +135,10 @@ class BudgetedModel(BaseChatModel):
     ) -> AIMessage:
         if (runner := self.runner.for_run(ensure_config(config))).settings.mode == "off":
             return self.inner.invoke(input, config, **kwargs)  # type: ignore[no-any-return]
-        running, arguments = self._begin(runner, input, config, kwargs)
+        running, send = self._begin(runner, "invoke", input, config, kwargs)
         try:
             with running:
-                reply = running.send(lambda sent: self._sender.invoke(*arguments(sent), **kwargs))
-                return _stamp(reply, running)
+                return _stamp(running.send(send, _reply_in), running)
         except SpendLimitError as error:
             return running.last_message(error)
 
@@ -127,11 +147,10 @@ class BudgetedModel(BaseChatModel):
     ) -> AIMessage:
         if (runner := await self.runner.afor_run(ensure_config(config))).settings.mode == "off":
             return await self.inner.ainvoke(input, config, **kwargs)  # type: ignore[no-any-return]
-        running, arguments = self._begin(runner, input, config, kwargs)
+        running, send = self._begin(runner, "ainvoke", input, config, kwargs)
         try:
             async with running:
-                reply = await running.asend(lambda sent: self._sender.ainvoke(*arguments(sent), **kwargs))
-                return _stamp(reply, running)
+                return _stamp(await running.asend(send, _reply_in), running)
         except SpendLimitError as error:
             return running.last_message(error)
 
@@ -141,11 +160,9 @@ class BudgetedModel(BaseChatModel):
         if (runner := self.runner.for_run(ensure_config(config))).settings.mode == "off":
             yield from self.inner.stream(input, config, **kwargs)
             return
-        running, arguments = self._begin(runner, input, config, kwargs)
+        running, send = self._begin(runner, "stream", input, config, kwargs)
         try:
-            yield from streamed(
-                running, lambda sent: self._sender.stream(*arguments(sent), **kwargs), Chunks(running)
-            )
+            yield from streamed(running, send, Chunks(running))
         except SpendLimitError as error:
             yield _as_chunk(running.last_message(error))
 
@@ -157,10 +174,10 @@ class BudgetedModel(BaseChatModel):
                 async for chunk in chunks:
                     yield chunk
             return
-        running, arguments = self._begin(runner, input, config, kwargs)
+        running, stream = self._begin(runner, "astream", input, config, kwargs)
 
         async def send(sent: Request) -> Any:
-            return self._sender.astream(*arguments(sent), **kwargs)
+            return stream(sent)
 
         try:
             async with aclosing(astreamed(running, send, Chunks(running))) as chunks:
@@ -218,16 +235,12 @@ class BudgetedModel(BaseChatModel):
         return value
 
     @property
-    def _sender(self) -> Any:
-        return keeping_streamed_usage(self.inner)
-
-    @property
     def _llm_type(self) -> str:
         return BUDGETED_TYPE
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
         # deepagents and LangChain's middleware tell providers apart by these.
-        return unwrap(self.inner)[0]._get_ls_params(stop=stop, **kwargs)
+        return tracing_params(unwrap(self.inner)[0], stop=stop, **kwargs)
 
     # `generate` and version 3 of `stream_events` come through these two, inside a run that is already open.
 
@@ -238,7 +251,7 @@ class BudgetedModel(BaseChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> ChatResult:
-        reply = self.invoke(messages, {"callbacks": []}, stop=stop, **kwargs)
+        reply = self.invoke(messages, _meters_only(run_manager), stop=stop, **kwargs)
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
     def _stream(
@@ -248,41 +261,54 @@ class BudgetedModel(BaseChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        for chunk in self.stream(messages, {"callbacks": []}, stop=stop, **kwargs):
+        for chunk in self.stream(messages, _meters_only(run_manager), stop=stop, **kwargs):
             yield ChatGenerationChunk(message=_as_chunk(chunk))
 
     def _begin(
         self,
         runner: Runner,
+        method: str,
         model_input: LanguageModelInput,
         given: RunnableConfig | None,
         kwargs: dict[str, Any],
-    ) -> tuple[RunningCall, Callable[[Request], _Arguments]]:
+    ) -> tuple[RunningCall, Callable[[Request], Any]]:
         config, settings = ensure_config(given), runner.settings
 
-        def arguments(sent: Request) -> _Arguments:
+        def send(sent: Request) -> Any:
             attempt = config.copy()
             # A resent request is a new run.
             config.pop("run_id", None)
-            return model_input if settings.mode == "observe" else [*sent.system, *sent.messages], attempt
+            messages = model_input if settings.mode == "observe" else [*sent.system, *sent.messages]
+            return getattr(running.tuned(self.inner, sent, config), method)(messages, attempt, **kwargs)
 
         def aside(sent: Request) -> Any:
-            return self.inner.invoke([*sent.system, *sent.messages], {"configurable": chosen}, **kwargs)
+            model = running.tuned(self.inner, sent, config)
+            return model.invoke([*sent.system, *sent.messages], {"configurable": chosen}, **kwargs)
 
         chosen = config.get("configurable", {})
         request = request_from_input(model_input, unwrap(self.inner, config)[1] | kwargs)
         request = replace(request, stored=stored_messages(config))
         target = target_for(self.inner, kwargs, settings, config)
         origin, tab = current_origin(config), runner.tab(config)
-        return RunningCall(runner, request, target, origin, aside=aside, tab=tab), arguments
+        running = RunningCall(runner, request, target, origin, aside=aside, tab=tab)
+        return running, send
+
+
+def _meters_only(run_manager: Any) -> RunnableConfig:
+    """Other callbacks have seen this call already, as the wrapper's."""
+    handlers = run_manager.handlers if run_manager else ()
+    return {"callbacks": [handler for handler in handlers if isinstance(handler, ContextMeterCallback)]}
 
 
 def _as_chunk(message: AIMessage) -> AIMessageChunk:
     return AIMessageChunk(**message.model_dump(exclude={"type"}))
 
 
-def _stamp(output: AIMessage, running: RunningCall) -> AIMessage:
+def _reply_in(output: object) -> AIMessage | None:
     # A configurable model that was given its schema before its budget returns the parsed value.
-    reply = output if isinstance(output, AIMessage) else None
-    stamp = running.finish(reply)
+    return output if isinstance(output, AIMessage) else None
+
+
+def _stamp(output: AIMessage, running: RunningCall) -> AIMessage:
+    stamp = running.finish(reply := _reply_in(output))
     return stamped(reply, stamp) if reply else output

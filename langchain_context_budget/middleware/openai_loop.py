@@ -15,8 +15,9 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk, ChatCompletio
 from langchain_context_budget.adapters.async_bridge import wait_for
 from langchain_context_budget.adapters.formats.langchain_requests import build_request, schema_of
 from langchain_context_budget.adapters.formats.openai_messages import OpenAIMessages, ReplyBuilder
-from langchain_context_budget.adapters.models.run_context import calling_ledger
+from langchain_context_budget.adapters.models.runs import calling_ledger
 from langchain_context_budget.adapters.models.targets import client_target
+from langchain_context_budget.adapters.models.tuning import takes_stream_options
 from langchain_context_budget.core.compaction.asked import COMPACT_KEY, Asked
 from langchain_context_budget.core.errors import ConfigurationError, InputError
 from langchain_context_budget.core.recall import Recall
@@ -152,7 +153,7 @@ class ContextBudget:
         if keywords.get("stream"):
             return ChunkStream(streamed(running, send, relay))
         with running:
-            return relay.whole(running.send(send))
+            return relay.whole(running.send(send, _reply_in))
 
     @overload
     async def acreate(
@@ -175,7 +176,7 @@ class ContextBudget:
             chunks = astreamed(running, send, relay)
             return AsyncChunkStream(chunks, await anext(chunks, None))
         async with running:
-            return relay.whole(await running.asend(send))
+            return relay.whole(await running.asend(send, _reply_in))
 
     def _begin(
         self, messages: Iterable[Any], keywords: dict[str, Any]
@@ -188,7 +189,12 @@ class ContextBudget:
         def send(sent: Request) -> Any:
             if self.settings.mode == "observe":
                 return create(messages=transcript.items, **keywords)
-            return create(messages=transcript.outgoing([*sent.system, *sent.messages]), **keywords)
+            messages = transcript.outgoing([*sent.system, *sent.messages])
+            options = keywords.get("stream_options") or {}
+            unasked = bool(keywords.get("stream")) and "include_usage" not in options
+            relay.hides_usage = unasked and takes_stream_options(self._client)
+            added: Any = {"stream_options": {**options, "include_usage": True}} if relay.hides_usage else {}
+            return create(messages=messages, **keywords | added)
 
         def ask(prompt: Sequence[BaseMessage]) -> AIMessage:
             access = {k: v for k, v in keywords.items() if k in ("model", "extra_headers", "extra_query")}
@@ -199,9 +205,7 @@ class ContextBudget:
             return reply_to([*sent.system, *sent.messages], unstreamed)
 
         def reply_to(prompt: Sequence[BaseMessage], given: dict[str, Any]) -> AIMessage:
-            return (
-                ReplyBuilder().add(wait_for(create(messages=transcript.outgoing(prompt), **given))).message()
-            )
+            return _reply_in(wait_for(create(messages=transcript.outgoing(prompt), **given)))
 
         if self._asked and transcript.messages:
             # This is our reading of the caller's message, not the message itself.
@@ -216,12 +220,18 @@ class ContextBudget:
             self._store,
             aside,
             tab=self._runner.tab(ledger=self._ledger),
+            sees_requests=False,
         )
-        return running, send, _Relay(running, self._record)
+        relay = _Relay(running, self._record)
+        return running, send, relay
 
     def _record(self, stamp: Stamp) -> None:
         self._store.record(stamp)
         self._asked = None
+
+
+def _reply_in(completion: Any) -> AIMessage:
+    return ReplyBuilder().add(completion).message()
 
 
 class _Relay:
@@ -229,13 +239,18 @@ class _Relay:
 
     def __init__(self, running: RunningCall, record: Callable[[Stamp], None]) -> None:
         self._running, self._record, self._reply = running, record, ReplyBuilder()
+        self.hides_usage = False
+        """Set if we asked for the chunk of usage. It has no choices, which the caller does not expect."""
 
     def passing(self, chunk: Any) -> list[Any]:
         self._reply.add(chunk)
-        return [chunk]
+        return [] if self.hides_usage and getattr(chunk, "usage", None) and not chunk.choices else [chunk]
+
+    def reply(self) -> AIMessage:
+        return self._reply.message()
 
     def closing(self) -> list[Any]:
-        self._record(self._running.finish(self._reply.message(), self._reply.usage))
+        self._record(self._running.finish(self.reply(), self._reply.usage))
         return []
 
     def whole(self, completion: Any) -> Any:

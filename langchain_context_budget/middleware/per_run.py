@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
+from uuid import UUID
 
 from cachetools import LRUCache
 
 from langchain_context_budget.adapters.async_bridge import wait_for
 from langchain_context_budget.adapters.models.run_context import current_config, current_run, current_runtime
-from langchain_context_budget.core.digests import digest
 from langchain_context_budget.settings.per_run import Run
 
 _T = TypeVar("_T")
@@ -30,14 +30,20 @@ class PerRun(Generic[_T]):
         config, runtime = current_config(config), current_runtime(config)
         context = runtime.context if runtime else None
         # One run may serve several tenants, each through a subgraph or a call with its own config.
-        given = [*(config.get("configurable") or {}).items(), *(config.get("metadata") or {}).items()]
-        own = digest([item for item in given if not str(item[0]).startswith(_STEP_KEYS)])
+        items = [*(config.get("configurable") or {}).items(), *(config.get("metadata") or {}).items()]
+        given = [(name, value) for name, value in items if not str(name).startswith(_STEP_KEYS)]
+        # Objects go by identity, since a tool may fill a list that it finds there.
+        own = frozenset((name, _identity(value)) for name, value in given)
         key = current_run(config).id, id(context), own
         with self._lock:
             entry = self._made.get(key)
         if entry is None:
             made = self._make(wait_for(self._function(Run(config, context))))
             with self._lock:
-                # With the context, so that the id in the key cannot be reused.
-                entry = self._made.setdefault(key, (made, context))
+                # With the objects, so that the ids in the key cannot be reused.
+                entry = self._made.setdefault(key, (made, (context, given)))
         return entry[0]
+
+
+def _identity(value: object) -> object:
+    return (type(value), value) if isinstance(value, str | int | float | UUID) else id(value)

@@ -17,6 +17,7 @@ from langchain_context_budget.core.compaction.policy import CompactionSettings, 
 from langchain_context_budget.core.config import Config
 from langchain_context_budget.core.request import Origin, Request, Target
 from langchain_context_budget.core.search.lookup import LookupSettings
+from langchain_context_budget.core.spend.caps import Caps
 from langchain_context_budget.core.spend.ledger import Ledger, Tab
 from langchain_context_budget.core.state.store import StampStore
 from langchain_context_budget.middleware.per_run import PerRun
@@ -34,6 +35,8 @@ class Runner:
     def __init__(self, settings: Settings, sinks: Sinks | None = None) -> None:
         check_calibration_file(settings.calibration_file)
         self.sinks = sinks or Sinks(settings)
+        self.more_sinks: Sinks | None = None
+        """Those of a model's own budget, which this one stands in for."""
         self._calibration_for = lru_cache(maxsize=64)(
             partial(starting_calibration, settings.calibration_file)
         )
@@ -52,6 +55,19 @@ class Runner:
         enforce = self.settings.mode == "enforce"
         return Tab(ledger or current_run(config).ledger, self._caps, enforce, agent_name(config))
 
+    def has_price(self, model: str) -> bool:
+        """A price of 0 is one, if the user gave it."""
+        places = self.settings, self.settings.models.get(model)
+        return any(own and own.model_fields_set & {"input_price", "output_price"} for own in places)
+
+    def _around(self, inner: "Runner") -> "Runner":
+        """One engine for a model that has a budget of its own."""
+        if inner.settings.mode == "off":
+            return self
+        runner = Runner(_combined(self.settings, inner.settings))
+        runner.more_sinks = inner.sinks.beside(runner.sinks)
+        return runner
+
     def _overridden(self, overrides: object) -> "Runner":
         if overrides is None:
             return self
@@ -68,6 +84,7 @@ class Runner:
             settings.pin_first,
             frozenset(settings.in_force_tools),
         )
+        self.around = lru_cache(maxsize=64)(self._around)
         self.config_for = lru_cache(maxsize=64)(self._config)
 
     def call(
@@ -94,6 +111,17 @@ class Runner:
             counter="custom" if callable(counter) else counter,
             custom_counter=_custom_counter(counter) if callable(counter) else None,
         )
+
+
+def _combined(outer: Settings, inner: Settings) -> Settings:
+    """What either was given. Where both were, the lower limit holds, and otherwise the outer's choice."""
+    update = {name: getattr(inner, name) for name in inner.model_fields_set - outer.model_fields_set}
+    for name in ("window", "input_limit", *Caps._fields):
+        if limits := [limit for own in (outer, inner) if (limit := getattr(own, name)) is not None]:
+            update[name] = min(limits)
+    update["models"] = inner.models | outer.models
+    update["mode"] = "enforce" if "enforce" in (outer.mode, inner.mode) else "observe"
+    return outer.model_copy(update=update)
 
 
 def _resolved(policy: Callable[..., Any]) -> ResolvedPolicy:

@@ -1,18 +1,20 @@
 """Fits the middleware in among the others of an agent."""
 
-import inspect
 import warnings
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from langchain_core.tools import BaseTool
 
+from langchain_context_budget.adapters.async_bridge import off_the_loop
 from langchain_context_budget.adapters.formats.langchain_requests import schema_of
+from langchain_context_budget.adapters.private_api import is_deepagents_summariser, listed_middleware
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.request import tool_name
 
-# By name, so that neither deepagents nor LangChain's beta modules need be imported.
-_SELECTOR, _SUMMARISER = "LLMToolSelectorMiddleware", "_DeepAgentsSummarizationMiddleware"
+SUMMARISER_NAME = "SummarizationMiddleware"
+# By name, so that LangChain's beta modules need not be imported.
+_SELECTOR = "LLMToolSelectorMiddleware"
 _HIDE_TOOLS = (_SELECTOR, "ToolSearchMiddleware", "ProviderToolSearchMiddleware")
 
 
@@ -23,16 +25,14 @@ class Stack:
         self._listed: Sequence[Any] = ()
         self._selector_before = self._selector_after = False
 
-    def look_around(self, ours: object) -> None:
-        """Takes note of the list, if `create_agent` is the caller. LangChain has no hook that tells it."""
-        frame = inspect.currentframe()
-        for _ in range(4):
-            if (frame := frame and frame.f_back) and frame.f_code.co_name == "create_agent":
-                listed = frame.f_locals.get("middleware")
-                if isinstance(listed, Sequence) and listed is not self._listed and ours in listed:
-                    self._listed = listed
-                    self._note(listed[: (at := listed.index(ours))], listed[at + 1 :])
-                return
+    def look_around(self, ours: object, enforces: Callable[[], bool]) -> None:
+        """Takes note of the list, if `create_agent` is the caller."""
+        listed = listed_middleware()
+        if listed and listed is not self._listed and ours in listed:
+            self._listed = listed
+            self._note(listed[: (at := listed.index(ours))], listed[at + 1 :])
+            for summariser in filter(is_deepagents_summariser, listed):
+                _switch_off(summariser, enforces)
 
     def tools(self, tools: list[Any], recall: BaseTool, always: bool) -> list[Any]:
         """The tools to send: with recall, whoever else chooses among them."""
@@ -59,12 +59,22 @@ class Stack:
                     "the tools that it hides. List it before.",
                     stacklevel=1,
                 )
-        if any(_is(other, _SUMMARISER) for other in (*before, *after)):
-            warnings.warn(
-                "deepagents' summariser is still active beside ContextBudgetMiddleware, and its summaries "
-                'break the plan and recall. To replace it, pass name="SummarizationMiddleware".',
-                stacklevel=1,
-            )
+
+
+def _switch_off(summariser: Any, when: Callable[[], bool]) -> None:
+    """Its summaries would lose the task and void the plan.
+
+    Ours does not take its place in the list, which is ahead of the user's redactors and fallbacks.
+    """
+    own, own_async = summariser.wrap_model_call, summariser.awrap_model_call
+
+    def wrap(request: Any, handler: Callable[[Any], Any]) -> Any:
+        return handler(request) if when() else own(request, handler)
+
+    async def awrap(request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        return await (handler(request) if await off_the_loop(when) else own_async(request, handler))
+
+    summariser.wrap_model_call, summariser.awrap_model_call = wrap, awrap
 
 
 def _is(middleware: object, *names: str) -> bool:

@@ -9,6 +9,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iter
 from contextlib import aclosing, closing, contextmanager
 from typing import Any, Protocol
 
+from langchain_core.messages import AIMessage
+
 from langchain_context_budget.adapters.formats.opening_chunks import only_opens
 from langchain_context_budget.core.request import Request
 from langchain_context_budget.middleware.running_call import RunningCall
@@ -17,6 +19,9 @@ from langchain_context_budget.middleware.running_call import RunningCall
 class Relay(Protocol):
     def passing(self, chunk: Any) -> list[Any]:
         """What to yield for this chunk."""
+
+    def reply(self) -> AIMessage | None:
+        """The chunks so far, as one message."""
 
     def closing(self) -> list[Any]:
         """Finishes the call, and gives what is left to yield."""
@@ -37,6 +42,7 @@ def streamed(running: RunningCall, send: Callable[[Request], Any], relay: Relay)
             yield from first
             for chunk in stream:
                 yield from relay.passing(chunk)
+        running.check_stream(relay.reply())
         last = relay.closing()
     yield from last
 
@@ -61,6 +67,7 @@ async def astreamed(
                 async for chunk in stream:
                     for ready in relay.passing(chunk):
                         yield ready
+        await running.acheck_stream(relay.reply())
         last = relay.closing()
     for ready in last:
         yield ready

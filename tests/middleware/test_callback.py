@@ -119,10 +119,10 @@ def test_usage_beside_the_reply_is_read():
     assert [(event.reported, event.input_tokens) for event in events.of("usage")] == [(True, 9)]
 
 
-def test_a_failed_call_is_metered_captured_and_not_billed(tmp_path):
+def test_a_call_that_reached_no_server_is_metered_captured_and_not_billed(tmp_path):
     run, events = metered(capture_dir=tmp_path)
     with pytest.raises(ConnectionError):
-        ScriptedModel(script=[ConnectionError()]).invoke("Hello", run)
+        ScriptedModel(script=[ConnectionRefusedError()]).invoke("Hello", run)
     assert [event.operation for event in events] == ["context_meter"]
     assert '"failed":true' in next(tmp_path.rglob("*.jsonl")).read_text().replace(" ", "")
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 from deepagents import HarnessProfile, create_deep_agent, register_harness_profile
 from deepagents.backends import FilesystemBackend
+from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -45,7 +46,7 @@ def delegating(subagent):
 
 
 def budget(events, **settings):
-    return ContextBudgetMiddleware(name="SummarizationMiddleware", on_event=events, **settings)
+    return ContextBudgetMiddleware(on_event=events, policy="excerpts", **settings)
 
 
 def assert_ours_alone(model, events, stored):
@@ -69,7 +70,7 @@ def test_left_alone_deepagents_summarises_these_sessions():
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
-async def test_the_name_replaces_the_summariser_of_the_agent_and_its_general_subagent(kind):
+async def test_the_plain_line_replaces_the_summariser_of_the_agent_and_its_general_subagent(kind):
     model, events = delegating("general-purpose"), Events()
     agent = create_deep_agent(model, [read], middleware=[budget(events)], checkpointer=InMemorySaver())
     state = agent.invoke(TASK, config()) if kind == "sync" else await agent.ainvoke(TASK, config())
@@ -140,13 +141,25 @@ def test_memory_that_is_added_after_us_is_learnt_from_the_servers_count(tmp_path
     assert events.of("compaction") and not model.refused
 
 
-def test_a_summariser_that_is_still_active_is_warned_of():
-    with pytest.warns(UserWarning, match='summariser is still active.*name="SummarizationMiddleware"'):
-        create_deep_agent(model_of(), [read], middleware=[ContextBudgetMiddleware()])
+@pytest.mark.parametrize("name", [None, "SummarizationMiddleware", "budget"])
+@pytest.mark.parametrize("sync", [True, False])
+async def test_under_any_name_the_task_is_in_every_request(name, sync):
+    agent = create_deep_agent(model := model_of(*reading()), [read], middleware=[budget(None, name=name)])
+    agent.invoke(TASK) if sync else await agent.ainvoke(TASK)
+    assert [request[1].text for request in model.requests] == TASK["messages"] * (PAGES + 1)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("options", [{"name": "SummarizationMiddleware"}, {"mode": "observe"}])
-def test_there_is_no_warning_when_it_is_replaced_or_only_watched(options):
-    agent = create_deep_agent(model_of(), [read], middleware=[ContextBudgetMiddleware(**options)])
-    assert agent.invoke(TASK)["messages"][-1].text == "Done."
+def test_it_stays_behind_the_middleware_that_is_listed_before_it():
+    seen = []
+    spy = wrap_model_call(lambda request, handler: seen.append(len(request.messages)) or handler(request))
+    agent = create_deep_agent(model_of(*reading()), [read], middleware=[spy, budget(events := Events())])
+    agent.invoke(TASK)
+    assert events.of("compaction") and seen == [*range(1, 2 * PAGES + 2, 2)]
+
+
+@pytest.mark.parametrize("options", [{"mode": "observe"}, {"per_run": lambda run: {"mode": "off"}}])
+def test_the_summariser_goes_on_where_the_budget_is_not_enforced(options):
+    create_deep_agent(model := model_of(*reading()), [read], middleware=[budget(None, **options)]).invoke(
+        TASK
+    )
+    assert [] in model.tools_seen

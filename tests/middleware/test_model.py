@@ -264,7 +264,7 @@ def test_a_fallback_gets_its_own_window(outside):
 
 
 def test_retries_go_round_the_budget():
-    wrapped, model, events = budgeted([ConnectionError(), "Found it."])
+    wrapped, model, events = budgeted([ConnectionRefusedError(), "Found it."])
     reply = wrapped.bind_tools([read]).with_retry(wait_exponential_jitter=False).invoke(history(20))
     assert reply.content == "Found it."
     assert len(events.of("usage")) == 1

@@ -195,7 +195,7 @@ def test_a_stream_recovers_and_is_billed(start, in_stream):
 
 def test_a_stream_without_usage_is_estimated_and_the_warning_gives_the_fix(start, caplog):
     budget, _, events = start([calling(1, content=text(100)), calling(1, content=text(100))])
-    list(budget.create(model="m", messages=task(), stream=True))
+    list(budget.create(model="m", messages=task(), stream=True, stream_options={"include_usage": False}))
     list(budget.create(model="m", messages=task(), **STREAM))
     estimated, reported = events.of("usage")
     assert not estimated.reported

@@ -10,7 +10,7 @@ from openai import OpenAI
 from langchain_context_budget import ConfigurationError, ContextBudget, ContextMeterCallback, with_budget
 from tests.support.agents import Events, config, rig
 from tests.support.completions import completions
-from tests.support.conversations import history, reading_script, shape
+from tests.support.conversations import calling, history, reading_script, shape
 from tests.support.graphs import side_by_side
 from tests.support.models import ScriptedModel
 
@@ -149,3 +149,12 @@ def test_it_can_be_named_by_a_variable(monkeypatch):
 def test_the_callback_refuses_what_it_cannot_honour(option):
     with pytest.raises(ConfigurationError, match="only watches"):
         ContextMeterCallback(**option)
+
+
+def test_a_list_in_the_config_that_a_tool_fills_does_not_make_it_be_asked_again():
+    asked, pages = [], []
+    agent = rig(
+        lambda _: pages.append(1) or (calling(1) if len(pages) < 4 else "Done."), per_run=asked.append
+    )
+    agent.agent.invoke({"messages": ["Go."]}, {"configurable": {"pages": pages}})
+    assert (len(asked), len(pages)) == (1, 4)

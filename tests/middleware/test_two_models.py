@@ -28,7 +28,7 @@ def of(events, model, operation):
 
 
 def test_a_fallback_gets_a_smaller_request_and_the_first_model_its_whole_one_again():
-    large = ScriptedModel(model_name="large", script=[calling(20), ConnectionError(), calling(22)])
+    large = ScriptedModel(model_name="large", script=[calling(20), ConnectionRefusedError(), calling(22)])
     small = ScriptedModel(model_name="small", script=[calling(21)], limit=1_500)
     agent = rig(model=large, outer=[ModelFallbackMiddleware(small)], models=MODELS)
     stored = agent.run(history(20))

@@ -13,11 +13,13 @@ from langchain_context_budget.adapters.counting.payloads import chat_payload, mo
 from langchain_context_budget.adapters.counting.server import (
     CountingError,
     CountingTimeoutError,
+    Pay,
     Server,
     server_for,
     timed_out,
     within,
 )
+from langchain_context_budget.adapters.private_api import anthropic_client
 from langchain_context_budget.adapters.providers.overflow import read_overflow
 from langchain_context_budget.core.request import Request
 
@@ -38,32 +40,45 @@ def client_counter(client: "openai.OpenAI", model: str, timeout: float) -> Calla
 
 
 def count_for_client(
-    client: Any, keywords: Mapping[str, Any], url: str | None, timeout: float, request: Request
+    client: Any,
+    keywords: Mapping[str, Any],
+    url: str | None,
+    timeout: float,
+    request: Request,
+    pay: Pay | None = None,
 ) -> int:
     """For a Chat Completions call with these keywords. With a `url`, the client may be None."""
 
     def count(deadline: float) -> int:
         body = chat_payload(keywords, request)
-        return _count(server_for(client, url, keywords), body, deadline)
+        return _count(replace(server_for(client, url, keywords), pay=pay), body, deadline)
 
     return _count_within(timeout, count)
 
 
 def count_for_openai_model(
-    model: Any, client: Any, keywords: Mapping[str, Any], url: str | None, timeout: float, request: Request
+    model: Any,
+    client: Any,
+    keywords: Mapping[str, Any],
+    url: str | None,
+    timeout: float,
+    request: Request,
+    pay: Pay | None = None,
 ) -> int:
     def count(deadline: float) -> int:
         server = server_for(client, url, {**model.model_kwargs, **keywords})
-        return _count(server, model_payload(model, keywords, request), deadline)
+        return _count(replace(server, pay=pay), model_payload(model, keywords, request), deadline)
 
     return _count_within(timeout, count)
 
 
 def count_for_anthropic_model(
-    model: Any, keywords: Mapping[str, Any], timeout: float, request: Request
+    model: Any, keywords: Mapping[str, Any], timeout: float, request: Request, pay: Pay | None = None
 ) -> int:
+    """Anthropic counts for nothing, so `pay` is not called."""
+
     def count(deadline: float) -> int:
-        server = server_for(model._client, None, {**model.model_kwargs, **keywords})
+        server = server_for(anthropic_client(model), None, {**model.model_kwargs, **keywords})
         body = model_payload(model, keywords, request)
         if betas := body.get("betas"):
             server = replace(server, headers={"anthropic-beta": ",".join(betas), **server.headers})

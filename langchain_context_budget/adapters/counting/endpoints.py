@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 from langchain_context_budget.adapters.counting.server import Server, is_vendor, positive
+from langchain_context_budget.adapters.formats.usage import read_openai_usage
+from langchain_context_budget.core.request import Usage
 
 Body = Mapping[str, Any]
 Endpoint = Callable[[Server, Body, float], int | None]
@@ -67,13 +69,29 @@ def _llama_cpp_template(server: Server, body: Body, deadline: float) -> int | No
 
 
 def _smallest_completion(cap: Body, server: Server, body: Body, deadline: float) -> int | None:
-    answer = server.post("/chat/completions", {**_uncapped(body), **cap}, deadline)
-    return positive(answer, "usage", "prompt_tokens")
+    def send() -> Usage | None:
+        answer = server.post("/chat/completions", {**_uncapped(body), **cap}, deadline)
+        return read_openai_usage(answer.get("usage") or {}, answer.get("service_tier"))
+
+    return _paid(server, send)
 
 
 def _smallest_response(server: Server, body: Body, deadline: float) -> int | None:
-    answer = server.post("/responses", {**_uncapped(body), "max_output_tokens": 16, "store": False}, deadline)
-    return positive(answer, "usage", "input_tokens")
+    def send() -> Usage | None:
+        smallest = {**_uncapped(body), "max_output_tokens": 16, "store": False}
+        usage = server.post("/responses", smallest, deadline).get("usage")
+        read, cached = (
+            positive(usage, "input_tokens"),
+            positive(usage, "input_tokens_details", "cached_tokens"),
+        )
+        return Usage(read, positive(usage, "output_tokens") or 0, cached or 0) if read else None
+
+    return _paid(server, send)
+
+
+def _paid(server: Server, send: Callable[[], Usage | None]) -> int | None:
+    usage = server.pay(send) if server.pay else send()
+    return usage.input_tokens if usage else None
 
 
 # DeepSeek ignores the newer name and would write a whole reply. OpenAI's reasoning models refuse the

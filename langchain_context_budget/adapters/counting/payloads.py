@@ -6,6 +6,7 @@ from typing import Any
 from langchain_core.messages import convert_to_openai_messages
 
 from langchain_context_budget.adapters.counting.response_schemas import place_schema
+from langchain_context_budget.adapters.private_api import request_payload
 from langchain_context_budget.core.request import Request, tool_name
 
 # The request is the authority on these.
@@ -30,7 +31,7 @@ def model_payload(model: Any, keywords: Mapping[str, Any], request: Request) -> 
     # These are for LangSmith, and a call removes them before the payload is built.
     options = {name: value for name, value in options.items() if not name.startswith("ls_")}
     messages = [*request.system, *request.messages]
-    return _body(model._get_request_payload(messages, **options, **response_format))
+    return _body(request_payload(model, messages, **options, **response_format))
 
 
 def chat_payload(keywords: Mapping[str, Any], request: Request) -> dict[str, Any]:

@@ -11,8 +11,11 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from langchain_context_budget.core.errors import ContextBudgetError
+from langchain_context_budget.core.request import Usage
 
 _T = TypeVar("_T")
+Pay = Callable[[Callable[[], Usage | None]], Usage | None]
+"""Makes a request that the server bills, if the caps allow, and puts it on the run's bill."""
 
 # These vendors have none of the endpoints of llama.cpp or vLLM.
 _VENDOR_HOST = re.compile(
@@ -37,6 +40,7 @@ class Server:
     base_url: str
     headers: Mapping[str, Any] = field(default_factory=dict)
     query: Mapping[str, Any] = field(default_factory=dict)
+    pay: Pay | None = None
 
     @property
     def root(self) -> str:

@@ -8,6 +8,8 @@ from langchain_core.callbacks import BaseCallbackManager, Callbacks
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 
+from langchain_context_budget.adapters.private_api import feeds_a_stream
+
 
 def ask(model: Any, messages: Sequence[BaseMessage]) -> AIMessage:
     with unseen():
@@ -31,12 +33,8 @@ def unseen() -> Iterator[None]:
 
 def _without_streams(callbacks: Callbacks) -> Callbacks:
     if not isinstance(callbacks, BaseCallbackManager):
-        return [handler for handler in callbacks or () if not _streams(handler)]
+        return [handler for handler in callbacks or () if not feeds_a_stream(handler)]
     callbacks = callbacks.copy()
-    for handler in filter(_streams, [*callbacks.handlers, *callbacks.inheritable_handlers]):
+    for handler in filter(feeds_a_stream, [*callbacks.handlers, *callbacks.inheritable_handlers]):
         callbacks.remove_handler(handler)
     return callbacks
-
-
-def _streams(handler: object) -> bool:
-    return hasattr(handler, "tap_output_aiter")

@@ -1,12 +1,12 @@
 """Describes the model that a call goes to. This runs on every call and does no I/O."""
 
 import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 
 from langchain_context_budget.adapters.counting.counters import (
@@ -14,21 +14,29 @@ from langchain_context_budget.adapters.counting.counters import (
     count_for_client,
     count_for_openai_model,
 )
+from langchain_context_budget.adapters.counting.ollama import loaded_window
 from langchain_context_budget.adapters.counting.server import is_vendor, server_for
 from langchain_context_budget.adapters.counting.window import served_window
 from langchain_context_budget.adapters.formats.usage import service_tier_in
 from langchain_context_budget.adapters.models.asking import ask
+from langchain_context_budget.adapters.models.tuning import tuned, unchained
 from langchain_context_budget.adapters.models.wrappers import unwrap
+from langchain_context_budget.adapters.private_api import (
+    anthropic_client,
+    builds_payloads,
+    ollama_url,
+    tracing_params,
+)
 from langchain_context_budget.adapters.providers import rules_for
-from langchain_context_budget.core.request import Request, Target
+from langchain_context_budget.core.request import Target
 from langchain_context_budget.settings import Settings
+from langchain_context_budget.settings.settings import sizes_for
 
 if TYPE_CHECKING:
     import openai
 
 _NAME_FIELDS = ("model_name", "model", "model_id", "deployment_name")
 _CAP_FIELDS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "num_predict", "max_new_tokens")
-_SERVER_SIDE_HISTORY = ("use_previous_response_id", "use_previous_interaction_id")
 _CONTINUATIONS = ("previous_response_id", "previous_interaction_id", "conversation")
 # OpenAI sets 128,000 tokens of these windows aside for output, whatever a request asks for. A profile
 # gives the input limit for some models and the window for others.
@@ -38,7 +46,7 @@ _OUR_PACKAGES = ("langchain_core", "langchain_context_budget")
 _PACKAGES = {"amazon_bedrock": "aws", "azure": "openai", "mistral": "mistralai"}
 
 _Window = Callable[[], int | None]
-_Count = Callable[[Request], int]
+_Count = Callable[..., int]
 
 
 def target_for(
@@ -52,19 +60,16 @@ def target_for(
     provider = _provider_of(bare.__class__)
     own_name = _first_text(_NAME_FIELDS, fields) or type(bare).__name__
     name = _first_text(("model",), keywords) or own_name
-    for option in _SERVER_SIDE_HISTORY:
-        if fields.get(option) and settings.mode == "enforce":
-            _warn_of_server_side_history(name, option)
-
-    window, count = _server_access(bare, fields, name, keywords, settings)
+    limit, around = _profile_limits(provider, fields.get("profile") if name == own_name else None)
+    window, count = _server_access(unchained(bare), fields, name, keywords, settings, has_profile=bool(limit))
     # Ollama's options, when given, replace the model's fields.
     options = keywords.get("options") if provider == "ollama" else None
     if num_ctx := _first_size(("num_ctx",), options or fields):
-        window = partial(int, num_ctx)
+        window, limit, around = partial(int, num_ctx), num_ctx, None
+    client = fields.get("root_client") or fields.get("root_async_client")
     extra_body = keywords.get("extra_body") or fields.get("extra_body")
     chosen_cap = _first_size(_CAP_FIELDS, extra_body, options, keywords, fields.get("model_kwargs"))
     cap = chosen_cap or _first_size(_CAP_FIELDS, fields)
-    limit, around = _profile_limits(provider, fields.get("profile") if name == own_name else None)
     return Target(
         name=name,
         provider=provider,
@@ -78,7 +83,11 @@ def target_for(
         continues=any(map({**(fields.get("model_kwargs") or {}), **keywords}.get, _CONTINUATIONS)),
         served_window=window,
         count=count,
-        ask=partial(ask, bare),
+        loaded_window=_loaded_at(ollama_url(bare) if provider == "ollama" else None, client, name, settings),
+        ask=lambda messages: ask(tuned(bare, settings), messages),
+        traced_name=lambda: (
+            tracing_params(bare).get("ls_model_name") if isinstance(bare, BaseChatModel) else None
+        ),
         service_tier=service_tier_in(keywords, fields, fields.get("model_kwargs"), extra_body),
     )
 
@@ -98,6 +107,7 @@ def client_target(
         output_cap=_first_size(_CAP_FIELDS, call_kwargs.get("extra_body"), call_kwargs),
         served_window=_window_at(own_url, lambda: client, name, call_kwargs, settings),
         count=count if client is not None or url else None,
+        loaded_window=_loaded_at(None, client, name, settings),
         service_tier=service_tier_in(call_kwargs, call_kwargs.get("extra_body")),
     )
 
@@ -146,47 +156,68 @@ def _default_cap(kind: Any, name: str) -> int | None:
 
 
 def _server_access(
-    model: Any, fields: Mapping[str, Any], name: str, keywords: Mapping[str, Any], settings: Settings
+    model: Any,
+    fields: Mapping[str, Any],
+    name: str,
+    keywords: Mapping[str, Any],
+    settings: Settings,
+    has_profile: bool,
 ) -> tuple[_Window | None, _Count | None]:
     url, timeout = settings.counter_url, settings.counter_timeout
-    builds_payloads = hasattr(type(model), "_get_request_payload")
+    window_at = partial(_window_at, name=name, keywords=keywords, settings=settings, has_profile=has_profile)
     client = fields.get("root_client") or fields.get("root_async_client")
-    if builds_payloads and client is not None:
+    if builds_payloads(model) and client is not None:
         return (
-            _window_at(str(client.base_url), lambda: client, name, keywords, settings),
+            window_at(str(client.base_url), lambda: client),
             partial(count_for_openai_model, model, client, keywords, url, timeout),
         )
     if url:
         return (
-            _window_at(None, lambda: None, name, keywords, settings),
+            window_at(None, lambda: None),
             partial(count_for_client, None, {"model": name}, url, timeout),
         )
-    if builds_payloads and "anthropic_api_url" in fields:
+    if builds_payloads(model) and "anthropic_api_url" in fields:
         own_url = getattr(fields.get("client"), "base_url", None) or fields["anthropic_api_url"]
         return (
-            _window_at(own_url and str(own_url), lambda: model._client, name, keywords, settings),
+            window_at(own_url and str(own_url), lambda: anthropic_client(model)),
             partial(count_for_anthropic_model, model, keywords, timeout),
         )
     return None, None
 
 
 def _window_at(
-    own_url: str | None, client: Callable[[], Any], name: str, keywords: Mapping[str, Any], settings: Settings
+    own_url: str | None,
+    client: Callable[[], Any],
+    name: str,
+    keywords: Mapping[str, Any],
+    settings: Settings,
+    has_profile: bool = False,
 ) -> _Window | None:
     url = settings.counter_url or own_url
     if not url or is_vendor(url):
         return None
-    return lambda: served_window(
-        url, name, lambda: server_for(client(), settings.counter_url, keywords), settings.counter_timeout
-    )
+
+    def ask_server() -> int | None:
+        sizes = sizes_for(settings, name)
+        needed = settings.mode == "enforce" and not (has_profile or sizes.window or sizes.input_limit)
+        return served_window(
+            url,
+            name,
+            lambda: server_for(client(), settings.counter_url, keywords),
+            settings.counter_timeout,
+            needed,
+        )
+
+    return ask_server
 
 
-@lru_cache(maxsize=64)
-def _warn_of_server_side_history(name: str, option: str) -> None:
-    warnings.warn(
-        f"{name} has {option}=True, so the server keeps the history and trimming it here saves nothing. "
-        f"Set {option}=False for the budget to hold.",
-        stacklevel=3,
+def _loaded_at(url: str | None, client: Any, name: str, settings: Settings) -> _Window | None:
+    """For Ollama at this URL, or behind this `openai` client."""
+    own_url = url or (None if client is None else str(client.base_url))
+    if not own_url or is_vendor(own_url):
+        return None
+    return partial(
+        loaded_window, own_url, name, partial(server_for, client, url, {}), settings.counter_timeout
     )
 
 

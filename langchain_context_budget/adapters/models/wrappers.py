@@ -18,6 +18,11 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import ensure_config, merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
+from langchain_context_budget.adapters.private_api import chosen_model, is_configurable_model, model_choices
+
+BUDGETED_TYPE = "context-budget"
+"""The `_llm_type` of a model from `with_budget`, which is a wrapper too."""
+
 _MAX_DEPTH = 12
 # LangGraph puts these in every config. They change on each call and choose no model.
 _RUN_KEYS = ("__", "checkpoint_", "thread_id")
@@ -28,15 +33,22 @@ _built: LRUCache[tuple[int, str], tuple[object, Any]] = LRUCache(32)
 _lock = Lock()
 
 
-def unwrap(model: Any, config: RunnableConfig | None = None) -> tuple[Any, dict[str, Any]]:
-    """The model that a call reaches, and the keywords bound to it on the way."""
+def unwrap(
+    model: Any, config: RunnableConfig | None = None, *, to_budget: bool = False
+) -> tuple[Any, dict[str, Any]]:
+    """The model that a call reaches, and the keywords bound to it on the way.
+
+    With `to_budget`, a model from `with_budget` is not looked into.
+    """
     bound: dict[str, Any] = {}
     for _ in range(_MAX_DEPTH):
         # Not `isinstance`, which is slow on abstract classes; this runs on every call.
         bases = type(model).__mro__
         if BaseChatModel in bases:
-            break
-        if RunnableBindingBase in bases:
+            if to_budget or not is_budgeted(model):
+                break
+            model = model.inner
+        elif RunnableBindingBase in bases:
             if model.config.get("configurable"):
                 config = merge_configs(model.config, config)
             model, bound = model.bound, {**model.kwargs, **bound}
@@ -47,11 +59,37 @@ def unwrap(model: Any, config: RunnableConfig | None = None) -> tuple[Any, dict[
             model = model.first
         elif RunnableParallel in bases and "raw" in model.steps__:
             model = model.steps__["raw"]
-        elif DynamicRunnable in bases or hasattr(type(model), "_model_params"):
+        elif DynamicRunnable in bases or is_configurable_model(model):
             model = _configured(model, ensure_config(config))
         else:
             break
     return model, bound
+
+
+def is_budgeted(model: Any) -> bool:
+    return getattr(type(model), "has_budget", False) is True
+
+
+def with_chosen_models_replaced(
+    runnable: Any, replace: Callable[[Any], Any], config: RunnableConfig | None = None
+) -> Any:
+    """For one call, with the models that its config chooses. The runnable itself if none is replaced."""
+    if BaseChatModel in type(runnable).__mro__:
+        return replace(runnable)
+    changed: list[bool] = []
+
+    def visit(model: Any) -> Any:
+        if isinstance(model, BaseChatModel):
+            new = replace(chosen := model)
+        else:
+            chosen = _configured(model, ensure_config(merge_configs(bound_config, config)))
+            new = with_chosen_models_replaced(chosen, replace, config)
+        changed.append(new is not chosen)
+        return new if changed[-1] else model
+
+    bound_config = runnable.config if isinstance(runnable, RunnableBindingBase) else None
+    replaced = with_models_replaced(runnable, visit)
+    return replaced if any(changed) else runnable
 
 
 def with_models_replaced(runnable: Any, replace: Callable[[Any], Any]) -> Any:
@@ -86,12 +124,12 @@ def _configured(wrapper: Any, config: RunnableConfig) -> Any:
         names = {spec.id for spec in wrapper.config_specs}
         choices: Mapping[str, Any] = {k: v for k, v in config.get("configurable", {}).items() if k in names}
     else:
-        choices = wrapper._model_params(config)
+        choices = model_choices(wrapper, config)
     key = id(wrapper), repr([item for item in choices.items() if not item[0].startswith(_RUN_KEYS)])
     with _lock:
         entry = _built.get(key)
     if entry is None:
-        entry = wrapper, wrapper.prepare(config)[0] if dynamic else wrapper._model(config)
+        entry = wrapper, wrapper.prepare(config)[0] if dynamic else chosen_model(wrapper, config)
         with _lock:
             _built[key] = entry
     return entry[1]
@@ -100,5 +138,4 @@ def _configured(wrapper: Any, config: RunnableConfig) -> Any:
 def _is_model(runnable: Any) -> bool:
     if isinstance(runnable, DynamicRunnable):
         return _is_model(runnable.default)
-    # The second is what `init_chat_model` returns for a configurable model.
-    return isinstance(runnable, BaseChatModel) or hasattr(type(runnable), "_model_params")
+    return isinstance(runnable, BaseChatModel) or is_configurable_model(runnable)

@@ -3,7 +3,9 @@
 from math import inf
 from typing import NamedTuple
 
-from langchain_context_budget.core.errors import ContextBudgetError, env_name
+from langchain_core.exceptions import ModelError
+
+from langchain_context_budget.core.errors import ConfigurationError, ContextBudgetError, env_name
 
 
 class Caps(NamedTuple):
@@ -28,10 +30,11 @@ class CapReading(NamedTuple):
         return f"{self.spent:{form}} of {self.cap}={self.limit:{form}} is spent or in flight{more}"
 
 
-class SpendLimitError(ContextBudgetError):
+class SpendLimitError(ContextBudgetError, ModelError):
     """A call was not sent, because its input would pass a cap.
 
-    `cap` names the setting. `limit`, `spent` (calls in flight included) and `requested` are in its unit.
+    `cap` names the setting. `limit`, `spent` (calls in flight included) and `requested` are in its unit. As a
+    `ModelError`, it is passed on by retry middleware, which would otherwise put its text in a reply.
     """
 
     def __init__(self, reading: CapReading) -> None:
@@ -40,3 +43,14 @@ class SpendLimitError(ContextBudgetError):
 
     def __str__(self) -> str:
         return f"{self.args[0]}, so the run is stopped. Raise {env_name(self.cap)} to go on with this thread."
+
+
+class UnpricedModelError(ConfigurationError, ModelError):
+    """A call was not sent, because it would count for nothing towards a cost cap."""
+
+    @classmethod
+    def of(cls, model: str) -> "UnpricedModelError":
+        return cls(
+            f"A cost cap is set, but {model!r} has no price. Give input_price and output_price, for all "
+            f"models or under exactly that name in {env_name('models')}. For a free model, give 0."
+        )

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Iterable
+from math import inf
 
-from langchain_context_budget.core.request import Usage
 from langchain_context_budget.core.spend.caps import CapReading, Caps, SpendLimitError
 from langchain_context_budget.core.state.stamp import Totals
 
@@ -23,23 +23,30 @@ class Ledger:
         self.refusal: CapReading | None = None
         self.warned: set[str] = set()
         self.charged: set[object] = set()
-        self._opening = Totals()
+        self.is_saved = self.resumes = False
+        """Whether the thread has a checkpointer, and whether this invocation carries on an unfinished run."""
+        self._opening = self.run_began = Totals()
+        """The thread's bill before this invocation, and before the run that it carries on."""
         self._issued: set[tuple[int, int]] = set()
 
     @property
     def run(self) -> Totals:
-        """Everything under the top-level invocation."""
-        return (self.ancestors[-1] if self.ancestors else self).spent
+        """Everything under the top-level invocation, and under those that it carries on."""
+        top = self.ancestors[-1] if self.ancestors else self
+        earlier = (max(now - then, 0) for now, then in zip(top._opening, top.run_began, strict=True))
+        return top.spent.plus(Totals._make(earlier))
 
     @property
     def bill(self) -> Totals:
         """The thread's whole bill."""
         return self._opening.plus(self.spent)
 
-    def open(self, stored: Iterable[Totals]) -> None:
+    def open(self, stored: Iterable[Totals], run_began: Totals | None = None) -> None:
         """Takes in the bills that a call found in its history, except those that this run wrote there."""
         with self.lock:
-            self._opening = max([self._opening, *(bill for bill in stored if bill[:2] not in self._issued)])
+            latest = max((bill for bill in stored if bill[:2] not in self._issued), default=Totals())
+            if latest > self._opening:
+                self._opening, self.run_began = latest, (self.resumes and run_began) or latest
 
     def issue(self) -> Totals:
         """The bill, to be stored on a message."""
@@ -65,35 +72,34 @@ class Tab:
         self._closed = False
         self.key: object = None
         """Names a call that several callbacks may see, so that it is charged once."""
-        self.receipts: list[Usage | None] = []
-        """What the server reported for each charge, by which the same call is known to another meter."""
-        self.paid_inside: list[Usage | None] = []
-        """The receipts of budgeted calls within this one, as when the agent's model has a budget too."""
+        self.is_paid = False
+        """Set if another budget charges this call, so that it is only reported."""
         if enforce:
             with ledger.lock:
                 ledger.caps = Caps(*map(min, ledger.caps, caps))
 
-    def reserve(self, request: Totals) -> None:
-        """Raises `SpendLimitError`. After one refusal every call is refused, so that the whole run stops."""
+    @property
+    def caps_cost(self) -> bool:
+        return any(min(own.caps.max_run_cost, own.caps.max_session_cost) < inf for own in self._ledgers)
+
+    def reserve(self, request: Totals, held: Totals | None = None) -> None:
+        """Raises `SpendLimitError`. After one refusal every call is refused, so that the whole run stops.
+
+        `held` is what this call's earlier requests used, if they are not charged yet.
+        """
         with self.ledger.lock:
-            self._release()
+            self._hold(held)
             for ledger in self._ledgers:
                 passed = (r for r in ledger.readings(ledger.caps, request) if r.spent + r.requested > r.limit)
                 ledger.refusal = ledger.refusal or next(passed, None)
                 if ledger.refusal:
                     raise SpendLimitError(ledger.refusal)
-            # A cancelled call may still be preparing in its worker thread.
-            for ledger in () if self._closed else self._ledgers:
-                ledger.in_flight[self] = request
+            self._hold(request.plus(held or Totals()))
 
-    def charge(self, used: Totals, receipt: Usage | None) -> None:
-        self.receipts.append(receipt)
-        if receipt in self.paid_inside:
-            self.paid_inside.remove(receipt)
-            used = Totals()
+    def charge(self, used: Totals) -> None:
         with self.ledger.lock:
-            self._release()
-            for ledger in () if self.key in self.ledger.charged else self._ledgers:
+            self._hold(None)
+            for ledger in () if self.is_paid or self.key in self.ledger.charged else self._ledgers:
                 ledger.spent = ledger.spent.plus(used)
             if self.key:
                 self.ledger.charged.add(self.key)
@@ -110,11 +116,15 @@ class Tab:
                         found.append(reading)
         return found
 
-    def close(self) -> None:
+    def release(self, for_good: bool = False) -> None:
         with self.ledger.lock:
-            self._closed = True
-            self._release()
+            self._closed |= for_good
+            self._hold(None)
 
-    def _release(self) -> None:
+    def _hold(self, amount: Totals | None) -> None:
         for ledger in self._ledgers:
-            ledger.in_flight.pop(self, None)
+            # A cancelled call may still be preparing in its worker thread.
+            if amount and not self._closed:
+                ledger.in_flight[self] = amount
+            else:
+                ledger.in_flight.pop(self, None)

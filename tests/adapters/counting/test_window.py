@@ -22,7 +22,7 @@ VLLM = {
 
 
 def window(server, client=clients.openai_chat, model="base", **settings):
-    return target_for(client(server.url, model), {}, Settings(**settings)).served_window()
+    return target_for(client(server.url, model), {}, Settings(mode="observe", **settings)).served_window()
 
 
 @pytest.mark.parametrize("client", [clients.openai_chat, clients.anthropic])

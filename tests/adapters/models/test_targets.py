@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import warnings
 
 import openai
 import pytest
@@ -118,15 +117,6 @@ def test_a_loop_without_a_client_still_has_its_models_rules():
     assert (target.output_cap, target.count, target.served_window) == (40, None, None)
     assert not target.rules.synthetic_calls
     assert not named_target("deepseek-chat").rules.synthetic_calls
-
-
-def test_history_kept_by_the_server_is_warned_of_once(url):
-    model = clients.openai_responses(url, "chained-model", use_previous_response_id=True)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for _ in range(3):
-            target_for(model, {}, SETTINGS)
-    assert ["use_previous_response_id=False" in str(warning.message) for warning in caught] == [True]
 
 
 @pytest.mark.slow

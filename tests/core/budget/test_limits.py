@@ -7,7 +7,7 @@ from langchain_core.exceptions import ContextOverflowError
 
 from langchain_context_budget import BudgetExceededError, ConfigurationError
 from tests.support.agents import rig
-from tests.support.conversations import assert_valid, history, reading_script
+from tests.support.conversations import assert_valid, history, reading_script, text
 from tests.support.models import ScriptedModel
 
 REFUSALS = {
@@ -95,3 +95,32 @@ def test_an_observer_passes_a_refusal_on():
     with pytest.raises(ContextOverflowError):
         agent.run(history(30))
     assert len(agent.model.refused) == 1
+
+
+def first_prompt(role, limit):
+    """A prompt that fits 3,600 tokens by the estimate, but not with its margin."""
+    model, long = ScriptedModel(profile={"max_input_tokens": 4_000}, limit=limit), text(2_000)
+    system = long if role == "system" else None
+    agent = rig(model=model, tools=(), system=system, window=None, response_buffer=None)
+    return agent, long, "Hello." if system else long
+
+
+@pytest.mark.parametrize("role", ["system", "user"])
+def test_a_first_prompt_that_may_fit_is_sent_whole(role):
+    agent, long, said = first_prompt(role, 4_000)
+    assert agent.send(said)[0].text == long
+    assert agent.events[0].total + agent.events[0].margin > agent.events[0].budget
+
+
+def test_the_server_decides_that_a_first_prompt_does_not_fit():
+    agent, long, said = first_prompt("user", 2_500)
+    assert 0 < len(agent.send(said)[0].text) < len(long) and len(agent.model.refused) == 1
+
+
+def test_a_request_that_is_refused_has_an_event():
+    agent = rig(system=text(4_000))
+    with pytest.raises(BudgetExceededError):
+        agent.run()
+    [event] = agent.events
+    assert (event.operation, event.error, event.budget) == ("refusal", "BudgetExceededError", 2_000)
+    assert event.needed > 5_000

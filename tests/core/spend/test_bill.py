@@ -7,23 +7,31 @@ from collections import Counter
 import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
-from langchain.agents.middleware import LLMToolSelectorMiddleware, wrap_model_call
+from langchain.agents.middleware import LLMToolSelectorMiddleware, ModelFallbackMiddleware, wrap_model_call
 from langchain_anthropic.middleware import AnthropicPauseTurnMiddleware
 from langchain_core.caches import InMemoryCache
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import RunControl
 from langgraph.types import Command, interrupt
 
-from langchain_context_budget import ContextBudgetMiddleware, ContextMeterCallback, with_budget
+from langchain_context_budget import (
+    ContextBudgetMiddleware,
+    ContextMeterCallback,
+    SpendLimitError,
+    context_status,
+    with_budget,
+)
 from tests.core.spend.team import PRICES, counting, delegate_to, delegating, team, tokens_of
 from tests.support.agents import Events, config, rig
 from tests.support.completions import completions
-from tests.support.conversations import history, read, reading_script
+from tests.support.conversations import calling, history, read, reading_script
 from tests.support.graphs import side_by_side, tool_loop
 from tests.support.models import ScriptedModel
 from tests.support.wire import clients, replies
+from tests.support.wire.loopback import Answer
 
 
 def calls(*names, **args):
@@ -137,9 +145,7 @@ def test_the_bill_survives_a_pause_inside_a_subagent():
 
 def test_the_callback_adds_the_subagent_of_a_deep_agent():
     model = ScriptedModel(script=[calls("task", description="Look.", subagent_type="general-purpose")])
-    budget = ContextBudgetMiddleware(
-        window=50_000, name="SummarizationMiddleware", on_event=(events := Events())
-    )
+    budget = ContextBudgetMiddleware(window=50_000, on_event=(events := Events()))
     watched = {"callbacks": [ContextMeterCallback(on_event=events)]}
     stored = create_deep_agent(model, middleware=[budget]).invoke({"messages": ["Go."]}, watched)["messages"]
     assert [event.input_tokens for event in events.of("usage")] == model.counts
@@ -159,38 +165,116 @@ def test_a_reply_from_langchains_cache_is_free():
 @pytest.mark.filterwarnings("ignore:LLMToolSelectorMiddleware is listed after")
 @pytest.mark.parametrize("place", ["outer", "inner"])
 @pytest.mark.parametrize("sync", [True, False])
-async def test_the_callback_adds_a_selectors_calls_and_none_twice(place, sync):
+async def test_callbacks_report_every_call_and_the_run_has_each_once(place, sync):
     chooser = ScriptedModel(script=lambda _: calls("ToolSelectionResponse", tools=["read"]))
     agent = rig(reading_script(2), policy="summarize", **{place: [LLMToolSelectorMiddleware(model=chooser)]})
     agent.model.script = lambda messages: "Done."
     run = {"callbacks": [ContextMeterCallback(on_event=(added := Events())), ContextMeterCallback()]}
     task = {"messages": history(10)}
     agent.agent.invoke(task, run) if sync else await agent.agent.ainvoke(task, run)
-    assert [event.input_tokens for event in added.of("usage")] == chooser.counts != []
-    assert [event.input_tokens for event in agent.events.of("usage")] == agent.model.counts
-    assert agent.events[-1].run_input_tokens == sum(chooser.counts) + sum(agent.model.counts)
+    every = sorted(chooser.counts + agent.model.counts)
+    assert chooser.counts and sorted(event.input_tokens for event in added.of("usage")) == every
+    own = every if place == "inner" else sorted(agent.model.counts)
+    assert sorted(event.input_tokens for event in agent.events.of("usage")) == own
+    assert agent.events[-1].run_input_tokens == added[-1].run_input_tokens == sum(every)
 
 
-def test_the_callback_adds_an_attempt_that_other_middleware_throws_away():
+def test_an_attempt_that_other_middleware_throws_away_is_billed():
     twice = wrap_model_call(lambda request, handler: handler(request) and handler(request))
     agent = rig(["No.", "Yes, indeed."], inner=[twice])
-    agent.agent.invoke({"messages": ["Go."]}, {"callbacks": [ContextMeterCallback()]})
+    agent.run()
+    assert [event.purpose for event in agent.events.of("usage")] == ["discarded", "reply"]
     assert agent.events[-1].run_input_tokens == sum(agent.model.counts) == 2 * agent.model.counts[0]
 
 
-def test_the_callback_leaves_out_every_kind_of_call_of_with_budget():
+def test_the_callback_reports_every_kind_of_call_of_with_budget():
     model = with_budget(ScriptedModel(), window=1_000)
     callbacks = [ContextMeterCallback(on_event=(added := Events()))]
     model.invoke("Hi", {"callbacks": callbacks})
     list(model.stream("Hi", {"callbacks": callbacks}))
     model.generate([history(0)], callbacks=callbacks)
-    assert not added
+    assert [event.operation for event in added] == ["context_meter", "usage"] * 3
 
 
-def test_a_call_under_two_budgets_is_in_the_run_once():
-    agent = rig(model=with_budget(model := ScriptedModel(script=reading_script(1)), window=8_000))
+def test_a_destination_that_the_callback_shares_with_the_budget_gets_each_event_once(tmp_path, caplog):
+    shared = {"on_event": (events := Events()), "log_file": tmp_path / "events.jsonl"}
+    with caplog.at_level("INFO", "langchain_context_budget"):
+        model = with_budget(ScriptedModel(), window=1_000, **shared)
+        model.invoke("Hi", {"callbacks": [ContextMeterCallback(**shared)]})
+    assert len(events) == len(shared["log_file"].read_text().splitlines()) == len(caplog.records) == 2
+
+
+@pytest.mark.parametrize("sync", [True, False])
+async def test_a_model_with_a_budget_of_its_own_is_budgeted_once_under_the_lower_limits(sync):
+    model, own = ScriptedModel(script=reading_script(12), limit=2_000), Events()
+    agent = rig(model=with_budget(model, window=2_200, on_event=own), window=50_000, policy="excerpts")
+    task = {"messages": ["Go."]}
+    agent.agent.invoke(task) if sync else await agent.agent.ainvoke(task)
+    assert own == agent.events and own.of("compaction") and not model.refused
+    assert [event.input_tokens for event in own.of("usage")] == model.counts
+    assert own[-1].run_input_tokens == own[-1].thread_input_tokens == sum(model.counts)
+
+
+@pytest.mark.parametrize("own_budget", [False, True])
+@pytest.mark.parametrize("how", ["middleware", "with_fallbacks"])
+def test_a_fallback_further_in_is_billed_once_at_its_own_price(serve, how, own_budget):
+    down = clients.openai_chat(serve(Answer(503, {"error": {"message": "down"}})).url, "small")
+    up = clients.openai_chat(serve(lambda _: replies.chat(100)).url, "large")
+    settings = {"models": {"small": {"input_price": 1e6}, "large": {"input_price": 5e6}}, "window": 8_000}
+    events = Events()
+    up = with_budget(up, on_event=events, **settings) if own_budget else up
+    stack = [ContextBudgetMiddleware(on_event=events, **settings)]
+    if how == "middleware":
+        agent = create_agent(down, middleware=[*stack, ModelFallbackMiddleware(up)])
+    else:
+        agent = create_agent(down.with_fallbacks([up]), middleware=stack)
+    stored = agent.invoke({"messages": ["Go."]})["messages"]
+    assert [(event.model, event.cost) for event in events.of("usage")] == [("large", 500)]
+    assert context_status(stored)["bill"]["cost"] == 500
+
+
+def test_a_chat_model_that_wraps_another_is_billed_once():
+    inner = ScriptedModel(model_name="inner")
+    agent = rig(model=ScriptedModel(script=inner.invoke), models={"scripted": PRICES}, max_run_cost=9_000)
     agent.run()
-    assert agent.events[-1].run_input_tokens == sum(model.counts)
+    assert [(event.model, event.input_tokens) for event in agent.events.of("usage")] == [
+        ("scripted", inner.counts[0])
+    ]
+
+
+@pytest.mark.parametrize("thread", [None, "t"])
+@pytest.mark.parametrize("sync", [True, False])
+async def test_runs_that_share_a_control_keep_their_own_totals(thread, sync):
+    agent, control = rig(max_run_tokens=1_000), RunControl()
+    graph, given = side_by_side(subgraph=agent.agent), config(thread) if thread else None
+    for _ in range(6):
+        run = graph.invoke if sync else graph.ainvoke
+        result = run({"messages": ["Go."]}, given, control=control)
+        result if sync else await result
+    assert [event.run_input_tokens for event in agent.events.of("usage")] == agent.model.counts
+
+
+async def test_a_node_with_a_timeout_is_part_of_its_run():
+    model = with_budget(inner := ScriptedModel(), window=1_000, on_event=(events := Events()))
+
+    async def ask(_state):
+        return {"messages": await model.ainvoke("Hi")}
+
+    graph = StateGraph(MessagesState).add_node("a", ask).add_node("b", ask, timeout=30)
+    await graph.add_edge(START, "a").add_edge("a", "b").compile().ainvoke({"messages": []})
+    assert events[-1].run_input_tokens == sum(inner.counts)
+
+
+@pytest.mark.parametrize("sync", [True, False])
+async def test_a_completion_that_is_made_to_count_is_billed_and_capped(serve, sync):
+    model = ScriptedModel(script=lambda _: calling(1, words=20))
+    chat = clients.openai_chat(serve(completions(model)).url)
+    agent = rig(model=chat, counter="server", max_run_tokens=2_000)
+    with pytest.raises(SpendLimitError):
+        agent.run() if sync else await agent.agent.ainvoke({"messages": ["Go."]})
+    usage = agent.events.of("usage")
+    assert [event.purpose for event in usage][:4] == ["count", "reply"] * 2
+    assert usage[-1].run_input_tokens == sum(model.counts) <= 2_000
 
 
 @pytest.mark.parametrize("budget_first", [True, False])

@@ -1,11 +1,11 @@
 """Caps on a run and on a thread."""
 
-import asyncio
 import pickle
 import threading
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessageChunk
 from langgraph.checkpoint.memory import InMemorySaver
@@ -21,6 +21,7 @@ from langchain_context_budget import (
     with_budget,
 )
 from langchain_context_budget.core.spend.caps import SpendLimitError
+from langchain_context_budget.policies import Summarize
 from tests.core.spend.team import PRICES, counting, delegating, team, tokens_of
 from tests.support.agents import Events, config, rig
 from tests.support.completions import completions
@@ -144,27 +145,6 @@ def test_parallel_calls_reserve_before_they_send():
     assert refused.is_set() and len(inner.counts) >= 2 and sum(inner.counts) < 1_100
 
 
-async def test_a_failed_or_cancelled_call_gives_its_reservation_back():
-    class Slow(ScriptedModel):
-        async def _agenerate(self, *_, **__):
-            sending.set()
-            await asyncio.sleep(30)
-
-    sending, settings = asyncio.Event(), {"window": 2_000, "max_run_tokens": 500}
-    model = with_budget(ScriptedModel(script=[ConnectionError()]), **settings)
-
-    async def node(_state):
-        task = asyncio.create_task(with_budget(Slow(), **settings).ainvoke(text(200)))
-        await sending.wait()
-        task.cancel()
-        await asyncio.wait([task])
-        with pytest.raises(ConnectionError):
-            await model.ainvoke(text(200))
-        return {"messages": await model.ainvoke(text(200))}
-
-    assert (await side_by_side(node=node).ainvoke({"messages": []}))["messages"][-1].text == "Done."
-
-
 def test_running_again_does_not_get_round_the_session_cap():
     served, saver = counting(model := ScriptedModel(script=delegating)), InMemorySaver()
     for _ in range(4):
@@ -193,3 +173,32 @@ def test_a_cost_cap_needs_prices(cap):
     with pytest.raises(ConfigurationError, match="CONTEXT_BUDGET_INPUT_PRICE"):
         ContextBudgetMiddleware(**{cap: 5})
     assert getattr(Settings(**{cap: 5}, models={"large": {"input_price": 1}}), cap) == 5
+
+
+@pytest.mark.parametrize("cap", ["max_run_cost", "max_session_cost"])
+@pytest.mark.parametrize("role", ["agent", "fallback", "writer"])
+def test_a_model_without_a_price_is_not_called_under_a_cost_cap(cap, role):
+    dated = ScriptedModel(model_name="large-2026")
+    options = {
+        "agent": {"model": dated},
+        "fallback": {"script": [ConnectionRefusedError()], "inner": [ModelFallbackMiddleware(dated)]},
+        "writer": {"policy": Summarize(dated)},
+    }[role]
+    models = {"large": PRICES, "scripted": PRICES}
+    agent = rig(models=models, outer=[ModelRetryMiddleware()], **{"policy": "excerpts", cap: 1e9} | options)
+    with pytest.raises(ConfigurationError, match="'large-2026' has no price"):
+        agent.run(history(14))
+    assert not dated.requests
+
+
+def test_a_price_of_nothing_is_a_price():
+    agent = rig(models={"large": PRICES, "scripted": {"input_price": 0}}, max_run_cost=1)
+    assert agent.run()[-1].text == "Done."
+
+
+@pytest.mark.parametrize("sync", [True, False])
+async def test_retry_middleware_passes_a_refusal_on(sync):
+    agent = rig(outer=[ModelRetryMiddleware(initial_delay=0)], max_run_tokens=1)
+    with pytest.raises(SpendLimitError):
+        agent.run() if sync else await agent.agent.ainvoke({"messages": ["Go."]})
+    assert len(agent.events.of("spend_limit")) == 1

@@ -74,7 +74,8 @@ PROVIDERS = {
     "bedrock": (clients.bedrock, bedrock),
     "mistral": (clients.mistral, chat),
     "deepseek": (clients.deepseek, chat),
-    "ollama": (clients.ollama, ollama),
+    # Without `num_ctx`, the budget would add it.
+    "ollama": (partial(clients.ollama, num_ctx=32_000), ollama),
 }
 
 
