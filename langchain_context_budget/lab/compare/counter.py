@@ -55,6 +55,19 @@ class ReplayCounter:
         total = self._exact(messages, tools) if self._custom else round(running[-1])
         return RequestCount(total, [one[0] for one in known], running)
 
+    def prefixes(
+        self,
+        system: Sequence[BaseMessage],
+        messages: Sequence[BaseMessage],
+        tools: Sequence[Mapping[str, Any]],
+        ends: Sequence[int],
+    ) -> dict[int, int]:
+        """The size of the request that holds the messages up to each end."""
+        if self._custom:
+            return {end: self._exact([*system, *messages[:end]], tools) for end in ends}
+        running = self.count([*system, *messages], tools).running
+        return {end: round(running[len(system) + end]) for end in ends}
+
     def forget(self) -> None:
         """Lets go of the messages of a replay that has ended."""
         self._known.clear()

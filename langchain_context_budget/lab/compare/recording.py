@@ -42,7 +42,7 @@ class Recording:
         self.offered = [*self.tools, *([schema_of(recall_tool())] if recall else [])]
         """The tools as the middleware would send them."""
         self.counter = ReplayCounter(replace(conversation, tools=self.tools), settings)
-        self.sizes = {position: self.count(self.untrimmed(position)).total for position in self.calls}
+        self.sizes = self.counter.prefixes(self.system, self.messages, self.tools, self.calls)
 
     def retention(self) -> Retention:
         standing = [json.dumps(self.tools), *(str(message.text) for message in self.system)]

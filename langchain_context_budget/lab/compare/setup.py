@@ -94,7 +94,11 @@ class Setup:
         return sizes.resolve(sizes.window or window, None, sizes.input_limit)
 
     def prices(self, model: str) -> Prices:
-        return prices_for(self.settings, model) if self.priced else PROPORTIONS
+        # A replay takes every uncached token for a cache write, so it assumes no premium that was not given.
+        own = prices_for(self.settings, model)
+        return (
+            replace(own, cache_write=min(own.cache_write, own.dearest_given)) if self.priced else PROPORTIONS
+        )
 
     def settings_for(self, recording: Recording, policy: Policy, window: int) -> Settings:
         """The user's settings, cut off from their capture, their tracer and their server.

@@ -117,7 +117,14 @@ def cut_off_notes(file: Path, lines: Sequence[int]) -> list[str]:
 
 
 def usage_in(event: UsageEvent) -> Usage:
-    return Usage(event.input_tokens, event.output_tokens, event.cache_read_tokens, event.cache_write_tokens)
+    return Usage(
+        event.input_tokens,
+        event.output_tokens,
+        event.cache_read_tokens,
+        event.cache_write_tokens,
+        cache_write_1h_tokens=event.cache_write_1h_tokens,
+        service_tier=event.service_tier,
+    )
 
 
 def call_from(meter: MeterEvent, usage: UsageEvent, compactions: Sequence[CompactionEvent]) -> CallSummary:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -17,26 +17,26 @@ class Refetches:
     """Follows one conversation through the stretches between its compactions."""
 
     def __init__(self) -> None:
-        self._calls: dict[int, set[str]] = {}
+        self._earlier: set[int] = set()
 
-    def in_stretch(self, messages: Sequence[BaseMessage]) -> Counter[str]:
+    def in_stretch(self, messages: Sequence[BaseMessage], carried: Container[int] = ()) -> Counter[str]:
         """By tool, the calls that got the same result as a like call that only an earlier stretch holds."""
         found, held = Counter[str](), set[int]()
-        for tool, call, key in _results(messages):
-            earlier = self._calls.setdefault(key, set())
-            if earlier and call not in earlier and key not in held:
+        for position, tool, key in _results(messages):
+            if key in self._earlier and key not in held and position not in carried:
                 found[tool] += 1
-            earlier.add(call)
             held.add(key)
+        self._earlier |= held
         return found
 
 
-def _results(messages: Iterable[BaseMessage]) -> Iterator[tuple[str, str, int]]:
-    """Each one's tool, the id of its call, and a hash of the call and the text."""
-    calls: dict[object, Any] = {}
-    for message in messages:
-        calls |= {call["id"]: call for call in calls_of(message)}
-        if isinstance(message, ToolMessage) and (call := calls.get(message.tool_call_id)):
-            asked, text = json.dumps(call["args"], sort_keys=True, default=str), str(message.text)
+def _results(messages: Sequence[BaseMessage]) -> Iterator[tuple[int, str, int]]:
+    """For each, the position of its call, the tool, and a hash of the call and the text."""
+    calls: dict[object, tuple[int, Any]] = {}
+    for position, message in enumerate(messages):
+        calls |= {call["id"]: (position, call) for call in calls_of(message)}
+        if isinstance(message, ToolMessage) and message.tool_call_id in calls:
+            (at, call), text = calls[message.tool_call_id], str(message.text)
             if len(text) >= _LEAST_CHARACTERS:
-                yield str(call["name"]), message.tool_call_id, hash((call["name"], asked, text))
+                asked = json.dumps(call["args"], sort_keys=True, default=str)
+                yield at, str(call["name"]), hash((call["name"], asked, text))

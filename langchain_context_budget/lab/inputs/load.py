@@ -69,7 +69,7 @@ def load_sessions(source: Any, wanted: str | None = None) -> list[Session]:
             if session.kind == "conversation":
                 key = session.lineage
                 refetches[key] = refetches[key] if one.compacted and key in refetches else Refetches()
-                session.repeats = refetches[key].in_stretch(one.messages)
+                session.repeats = refetches[key].in_stretch(one.messages, one.carried)
         elif one.kind == "capture":
             found.append(session_from_capture(one.path))
         elif one.kind == "event log":

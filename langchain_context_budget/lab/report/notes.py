@@ -55,10 +55,11 @@ def notes_of(
             "it is trimmed. The totals are the server's, shared out over all the messages."
         )
     events = (event for session in sessions for event in session.events)
-    if notes := [e.input_tokens for e in events if isinstance(e, UsageEvent) and e.purpose != "reply"]:
+    if others := [e for e in events if isinstance(e, UsageEvent) and e.purpose != "reply"]:
+        purposes = ", ".join(f"{n:,} {name}" for name, n in Counter(e.purpose for e in others).items())
         yield (
-            f"Writing notes took {counted(len(notes), 'more call')} and {sum(notes):,} input tokens, which "
-            "are in the cost but in no other figure."
+            f"In the cost but in no other figure: {counted(len(others), 'request')} besides the replies "
+            f"({purposes}), with {sum(event.input_tokens for event in others):,} input tokens."
         )
     yield from left_out_notes(session.left_out for session in sessions)
     if baselines.cost is None:

@@ -24,7 +24,7 @@ def _span(place: str, one: dict[str, Any], trace: dict[str, Any]) -> Span:
     metadata = decoded(one.get("metadata"))
     thread = metadata.get("thread_id") if isinstance(metadata, dict) else None
     thread = thread or one.get("sessionId") or trace.get("sessionId")
-    kind, older = str(one["type"]).upper(), one.get("usage") or {}
+    kind, older = str(one["type"]).strip().upper(), one.get("usage") or {}
     counts = decoded(one.get("usageDetails")) or {
         "input": older.get("input") or one.get("promptTokens") or one.get("inputUsage"),
         "output": older.get("output") or one.get("completionTokens") or one.get("outputUsage"),
@@ -46,7 +46,7 @@ def _span(place: str, one: dict[str, Any], trace: dict[str, Any]) -> Span:
     )
 
 
-def langfuse_usage(details: Mapping[str, Any]) -> dict[str, Any]:
+def langfuse_usage(details: Mapping[str, Any]) -> dict[str, Any] | None:
     """Langfuse splits the input, and the output, into buckets that each have that word in their name."""
     if "prompt_tokens" in details:
         return dict(details)
@@ -61,4 +61,6 @@ def langfuse_usage(details: Mapping[str, Any]) -> dict[str, Any]:
         sent, output = max(counts["input"], sent - counts["input"]), counts.get("output", 0)
     written = total("cache", "creation") + total("cache", "write")
     cached = {"cache_read": total("cache") - written, "cache_creation": written}
-    return {"prompt_tokens": sent, "completion_tokens": output, "input_token_details": cached}
+    return (
+        {"prompt_tokens": sent, "completion_tokens": output, "input_token_details": cached} if sent else None
+    )

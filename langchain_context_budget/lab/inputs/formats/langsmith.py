@@ -61,6 +61,7 @@ def _span(place: str, run: dict[str, Any]) -> Span:
         model=metadata.get("ls_model_name"),
         input={**(parameters or {}), **(decoded(run.get("inputs")) or {})},
         output=outputs,
-        usage=next(filter(None, usages), None),
+        # LangSmith sums the counts of the runs under a chain onto it.
+        usage=next(filter(None, usages), None) if kind in _MODEL_RUNS else None,
         failed=bool(run.get("error")),
     )

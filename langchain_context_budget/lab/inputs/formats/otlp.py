@@ -30,25 +30,20 @@ _NAMES = {
     "gen_ai.usage.cache_creation_input_tokens llm.token_count.prompt_details.cache_write",
 }
 _MODEL_KINDS = ("chat", "text_completion", "generate_content", "completion", "llm", "generation")
+_OTHER_KINDS = re.compile("agent|chain|workflow|task|tool|span|embed|retriev|rerank")
 # Before messages were JSON, each field had an attribute, such as gen_ai.prompt.2.tool_calls.0.name.
 _FLATTENED = re.compile(r"gen_ai\.(prompt|completion)\.(\d{1,6})\.(?:tool_calls\.(\d{1,6})\.)?(\w+)")
 
 
 def otlp_spans(entries: Placed) -> Iterator[Span]:
-    found = [
+    return (
         one
         for place, entry in entries
         for resource in camel_keys(entry).get("resourceSpans") or entry.get("batches") or ()
         for scope in camel_keys(resource).get("scopeSpans", ())
         for span in map(camel_keys, scope.get("spans") or ())
         for one in _with_notes(span, _span(place, span, str((scope.get("scope") or {}).get("name"))))
-    ]
-    # An agent's span sums its calls, so it counts only where it is the one record of them.
-    traced = {span.trace for span in found if span.kind == "model" and span.usage}
-    for span in found:
-        if span.kind == "other" and span.usage and span.trace not in traced:
-            span.kind = "model"
-        yield span
+    )
 
 
 def _span(place: str, span: dict[str, Any], tracer: str) -> Span:
@@ -58,7 +53,7 @@ def _span(place: str, span: dict[str, Any], tracer: str) -> Span:
         field: next((given[name] for name in names.split() if given.get(name) is not None), None)
         for field, names in _NAMES.items()
     }
-    kind, flattened = str(known["kind"] or "").lower(), _unflattened(given)
+    kind, flattened = str(known["kind"] or "").strip().lower(), _unflattened(given)
     details, usage = decoded(given.get("langfuse.observation.usage_details")), None
     if known["sent"] is not None:
         sent, read, written = (
@@ -68,7 +63,7 @@ def _span(place: str, span: dict[str, Any], tracer: str) -> Span:
         sent += (read + written) * (read + written > sent)
         cached = {"cache_read": read, "cache_creation": written}
         usage = {"prompt_tokens": sent, "completion_tokens": known["received"], "input_token_details": cached}
-    is_model = kind in _MODEL_KINDS or (not kind and bool(usage and known["model"]))
+    is_model = kind in _MODEL_KINDS or (bool(usage and known["model"]) and not _OTHER_KINDS.search(kind))
     return Span(
         place,
         span.get("spanId"),
@@ -90,7 +85,7 @@ def _span(place: str, span: dict[str, Any], tracer: str) -> Span:
 
 
 def _with_notes(saved: dict[str, Any], span: Span) -> Iterator[Span]:
-    """On our own span of a call, a request for notes is an event."""
+    """On our own span of a call, each further request, such as one for notes, is an event."""
     yield span
     for number, event in enumerate(saved.get("events", ())):
         if event.get("name") == "context_budget.usage" and (told := _attributes(event["attributes"])).get(

@@ -21,6 +21,7 @@ from langchain_context_budget.lab.inputs.messages.responses import CALLS, reply_
 from langchain_context_budget.lab.inputs.messages.usage import usage_of
 
 _EMBEDDINGS = LeftOut("call", "for embeddings")
+_SUMS = LeftOut("span", "with counts but not marked as a model call, such as an agent's sum of its calls")
 _BLANK = LeftOut("model call", "with neither readable messages nor a count")
 
 
@@ -65,10 +66,16 @@ def traced_conversations(spans: Iterable[Span], name: str) -> list[Conversation]
     by_id = {(span.trace, span.id or id(span)): span for span in spans}
     ordered = sorted(by_id.values(), key=lambda span: span.start)
     threads = {span.trace: span.thread for span in reversed(ordered) if span.trace and span.thread}
+    counted = {span.trace for span in ordered if span.kind == "model" and span.usage}
+    left_out = Counter[LeftOut]()
     for span in ordered:
         span.thread = span.thread or threads.get(span.trace or "")
+        # An agent's span sums its calls, so it counts only where it is the one record of them.
+        if span.kind == "other" and span.usage and span.trace not in counted:
+            span.kind = "model"
+        if span.kind == "embedding" or (span.kind == "other" and span.usage):
+            left_out[_EMBEDDINGS if span.kind == "embedding" else _SUMS] += 1
     calls = _calls(ordered)
-    left_out = Counter({_EMBEDDINGS: sum(span.kind == "embedding" for span in ordered)})
     states, calls = _with_states(ordered, calls, name)
     found = [*states, *_joined(calls, name, left_out)]
     return [*found, Conversation(name, None, [], [], [], left_out=left_out)]

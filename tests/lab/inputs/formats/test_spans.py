@@ -126,7 +126,8 @@ def test_like_calls_in_parallel_and_a_call_under_a_tool_are_all_counted(save):
 
 def test_an_agents_sum_counts_only_where_its_calls_were_not_traced(save):
     agent = span("agent", 0, chat(sum(counts(2))) | {"gen_ai.operation.name": "invoke_agent"})
-    assert sizes(save(exported(framework=[agent, *genai_spans(2)]))) == [counts(2)]
+    assert sizes(file := save(exported(framework=[agent, *genai_spans(2)]))) == [counts(2)]
+    assert "1 span with counts but not marked as a model call" in left_out(file)[0]
     assert sizes(save(exported(framework=[agent]))) == [[sum(counts(2))]]
 
 
