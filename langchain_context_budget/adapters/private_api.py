@@ -4,7 +4,7 @@ Where a release has moved one, the function gives None or False, and its caller 
 """
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
@@ -27,6 +27,8 @@ class Invocation(NamedTuple):
     thread: str | None
     """None without a checkpointer."""
     messages: Sequence[BaseMessage]
+    handlers: list[Any]
+    """The callback handlers that its later tasks inherit, and so does any graph that they invoke."""
 
 
 def invocation_of(config: Mapping[str, Any]) -> Invocation | None:
@@ -37,10 +39,11 @@ def invocation_of(config: Mapping[str, Any]) -> Invocation | None:
             loop = _loop_of(loop.config)
         resumes, checkpointer, channel = loop.input is None, loop.checkpointer, loop.channels.get("messages")
         thread = str(loop.config["configurable"]["thread_id"]) if checkpointer else None
+        handlers = loop.manager.inheritable_handlers
     except (KeyError, AttributeError, TypeError):
         return None
     stored = _messages(channel.get()) if channel and channel.is_available() else None
-    return Invocation(loop, resumes, checkpointer, thread, stored or ())
+    return Invocation(loop, resumes, checkpointer, thread, stored or (), handlers)
 
 
 def stored_messages(config: Mapping[str, Any]) -> list[BaseMessage] | None:
@@ -79,6 +82,19 @@ def request_payload(model: Any, messages: Sequence[BaseMessage], **keywords: Any
 
 def anthropic_client(model: Any) -> Any:
     return model._client
+
+
+def with_anthropic_events(model: Any, convert: Callable[..., Any]) -> Any:
+    """A copy that calls `convert(own, event, ...)` for each event of a stream. Other clients are returned."""
+    name = "_make_message_chunk_from_anthropic_event"
+    if not hasattr(type(model), name) or name in vars(model):
+        return model
+    # These are built on first use. Built here, they are shared by every copy.
+    for client in ("_client", "_async_client"):
+        getattr(model, client, None)
+    copy = model.model_copy()
+    vars(copy)[name] = partial(convert, getattr(model, name))
+    return copy
 
 
 def ollama_url(model: Any) -> str | None:

@@ -13,7 +13,7 @@ from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.core.budget.call_limits import CallLimits, Learnt
 from langchain_context_budget.core.budget.exact import ExactCounts
-from langchain_context_budget.core.budget.limits import Limits, least
+from langchain_context_budget.core.budget.limits import Limits
 from langchain_context_budget.core.budget.meter import Measurement, Meter
 from langchain_context_budget.core.budget.system_zone import check_system_zone
 from langchain_context_budget.core.compaction.asked import due
@@ -22,6 +22,7 @@ from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.conversation.parts import parts_of
 from langchain_context_budget.core.digests import short_digest
 from langchain_context_budget.core.errors import BudgetExceededError, ConfigurationError, env_name
+from langchain_context_budget.core.events import MeterEvent, UsageEvent
 from langchain_context_budget.core.fitter import Fitter, MakeWriter
 from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.core.prompt.prompt import Prompt
@@ -33,8 +34,6 @@ from langchain_context_budget.core.view.render import Renderer
 from langchain_context_budget.core.view.view import View
 
 _WARNINGS = {"hidden_prompt": "hidden_prompt", "too_high": "implausible_usage", "too_low": "truncated_input"}
-# A reply has met a limit if it ends this near to it. Servers keep a few tokens back.
-_NEARLY = 0.97
 
 
 class Call:
@@ -131,12 +130,12 @@ class Call:
 
     def on_overflow(self, overflow: Overflow) -> Request:
         """A smaller request, after the server refused the last one as too large."""
-        if not ((fitter := self._fitter) and (refused := self._sent)):
+        if not (fitter := self._fitter):
             raise BudgetExceededError(
                 "the server refused the request as too large, and it holds the history, so nothing can be "
                 "trimmed. Stop using previous_response_id, or turn on the server's own truncation."
             )
-        limits = fitter.limits
+        limits, refused = fitter.limits, self.sent
         measured = limits.lower(overflow, refused, self.meter)
         self.reporter.retry(limits.retries, refused.total, overflow, limits.current.budget)
         if overflow.kind == "images":
@@ -145,18 +144,6 @@ class Call:
         if trimmed is not measured and not trimmed.exceeded_limit(limits.current):
             return self._ready(trimmed)
         return self._ready(fitter.compact(trimmed, "refused", refused))
-
-    def starved(self, usage: Usage | None, exhausted: bool) -> Overflow | None:
-        """For a reply that was cut off before it had answered. None unless it is the window that was full."""
-        if not (self._fitter and (limits := self.limits)):
-            return None
-        sent, cap = self.sent, self._target.output_cap
-        read = (usage and usage.prompt_tokens) or sent.total
-        wrote = usage.output_tokens if usage else least(cap, max(limits.window - read, 1)) or 1
-        is_full = read + sent.margin + wrote >= _NEARLY * limits.window
-        if exhausted or (is_full and not (cap and wrote >= _NEARLY * cap)):
-            return Overflow("reply", window=None if is_full else read + wrote, output_tokens=wrote)
-        return None
 
     def finish(
         self,
@@ -197,10 +184,27 @@ class Call:
         if self._sent is None:
             return None
         request, sent = self._prompt.request(self._sent.view), self._prompt.as_sent(self._sent)
-        finished = FinishedCall.of(
-            self._target, request, sent, len(self._history), self.reporter, reply, self._started_ns
+        events, view, history = tuple(self.reporter.events), sent.view, self._history
+        replies = (e for e in events if isinstance(e, UsageEvent) and e.purpose == "reply")
+        return FinishedCall(
+            self._target,
+            request,
+            sent.system_tokens,
+            sent.tool_tokens,
+            sent.message_tokens,
+            positions=view.positions,
+            shortened=[position in view.shortened for position in view.positions],
+            looked_up=sorted(view.looked_up),
+            history_length=len(history),
+            meter=next(event for event in reversed(events) if isinstance(event, MeterEvent)),
+            usage=next(replies, None),
+            events=events,
+            reply=reply,
+            started_ns=self._started_ns,
+            view=view,
+            history=history.since(0),
+            cost=self.meter.cost,
         )
-        return replace(finished, history=self._history.since(0), cost=self.meter.cost)
 
     def _measure(self, view: View) -> Measurement:
         measured = self._exact.settle(self.meter.measure(view), self.limits, self._config.enforce)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
 
@@ -64,37 +64,6 @@ class FinishedCall:
     """The stored conversation, which `cost` measures where it was not sent whole."""
     cost: Callable[[Sequence[BaseMessage]], int] = len
 
-    @classmethod
-    def of(
-        cls,
-        target: Target,
-        request: Request,
-        sent: Measurement,
-        length: int,
-        reporter: "Reporter",
-        reply: BaseMessage | None,
-        started_ns: int,
-    ) -> Self:
-        events, view = tuple(reporter.events), sent.view
-        replies = (e for e in events if isinstance(e, UsageEvent) and e.purpose == "reply")
-        return cls(
-            target=target,
-            request=request,
-            system_tokens=sent.system_tokens,
-            tool_tokens=sent.tool_tokens,
-            message_tokens=sent.message_tokens,
-            positions=view.positions,
-            shortened=[position in view.shortened for position in view.positions],
-            looked_up=sorted(view.looked_up),
-            history_length=length,
-            meter=next(event for event in reversed(events) if isinstance(event, MeterEvent)),
-            usage=next(replies, None),
-            events=events,
-            reply=reply,
-            started_ns=started_ns,
-            view=view,
-        )
-
 
 class Reporter:
     """Collects the events of one call."""
@@ -110,9 +79,7 @@ class Reporter:
         self._metered: tuple[Measurement, MeterEvent] | None = None
         self._lesson: Lesson | None = None
 
-    def meter(
-        self, measured: Measurement, limits: Limits | None, counter: str, error: str | None
-    ) -> MeterEvent:
+    def meter(self, measured: Measurement, limits: Limits | None, counter: str, error: str | None) -> None:
         event = MeterEvent(
             **self._keys,
             **measured.sources()._asdict(),
@@ -127,7 +94,6 @@ class Reporter:
         )
         self.events.append(event)
         self._metered = measured, event
-        return event
 
     def compaction(
         self,
@@ -189,18 +155,13 @@ class Reporter:
 
     def repairs(self, measured: Measurement, seen: int) -> None:
         """Each fault is reported once, by the first call that meets it."""
-        if not measured.view.repairs:
-            return
-        found = sum((counts for at, counts in measured.view.repairs.items() if at >= seen), Counter[str]())
-        if found:
+        new = (counts for at, counts in measured.view.repairs.items() if at >= seen)
+        if found := sum(new, Counter[str]()):
+            counts: Any = {
+                name: found[name] for name in ("orphan_results", "duplicate_results", "missing_results")
+            }
             self.events.append(
-                RepairEvent(
-                    **self._keys,
-                    orphan_results=found["orphan_results"],
-                    duplicate_results=found["duplicate_results"],
-                    missing_results=found["missing_results"],
-                    missing_opening=bool(found["missing_opening"]),
-                )
+                RepairEvent(**self._keys, **counts, missing_opening="missing_opening" in found)
             )
 
     def trim(self, documents: int, frame_cut: bool) -> None:
@@ -230,7 +191,7 @@ class Reporter:
         error: float | None = None,
         warning: str | None = None,
         asked_tier: str | None = None,
-    ) -> UsageEvent:
+    ) -> None:
         if purpose == "reply" and not model and self._metered and usage.prompt_tokens:
             self._lesson = Lesson(self._metered[0].sample, usage.prompt_tokens, usage.output_tokens)
         self.unsettled = None
@@ -265,7 +226,6 @@ class Reporter:
         )
         self.events.append(event)
         self._warn_of_caps()
-        return event
 
     def reserve(self, prices: Prices, tokens: int) -> None:
         """Before a request is sent, which has failed unless `usage` follows. Raises `SpendLimitError`."""
@@ -285,20 +245,15 @@ class Reporter:
             self.usage(Usage(reads * unsettled[0], 0), unsettled[1], reported=False, purpose="failed")
         self.unsettled = None
 
-    def too_large(self, error: Exception, needed: int | None, limits: Limits | None) -> None:
-        budget = limits.budget if limits else None
-        self.events.append(
-            RefusalEvent(**self._keys, error=type(error).__name__, needed=needed, budget=budget)
-        )
-
-    def refusal(self, error: Exception, delivered: int) -> None:
+    def refusal(self, error: BaseException, delivered: int, needed: int | None, budget: int | None) -> None:
         """Withdraws the events that describe the request, since it is not sent."""
         happened = UsageEvent | OverflowRetryEvent | SpendLimitEvent
         self.events[delivered:] = [event for event in self.events[delivered:] if isinstance(event, happened)]
-        if isinstance(error, SpendLimitError):
-            self.events.append(SpendLimitEvent(**self._keys, **error.args[0]._asdict(), refused=True))
-        else:
-            self.events.append(RefusalEvent(**self._keys, error=type(error).__name__))
+        self.events.append(
+            SpendLimitEvent(**self._keys, **error.args[0]._asdict(), refused=True)
+            if isinstance(error, SpendLimitError)
+            else RefusalEvent(**self._keys, error=type(error).__name__, needed=needed, budget=budget)
+        )
 
     def spending(self) -> dict[str, Any]:
         """The stamp's totals."""
@@ -324,9 +279,8 @@ class Reporter:
         }
 
     def _warn_of_caps(self) -> None:
-        self.events += [
-            SpendLimitEvent(**self._keys, **r._asdict(), refused=False) for r in self.tab.warnings()
-        ]
+        for reading in self.tab.warnings():
+            self.events.append(SpendLimitEvent(**self._keys, **reading._asdict(), refused=False))
 
 
 def _largest_new_result(measured: Measurement, seen: int) -> str | None:

@@ -6,11 +6,12 @@ handler of each such request, so each is checked against the caps before it goes
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.exceptions import ModelError
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
@@ -19,14 +20,18 @@ from langchain_context_budget.adapters.formats.usage import read_legacy_usage, r
 from langchain_context_budget.adapters.models.wrappers import BUDGETED_TYPE
 from langchain_context_budget.adapters.providers.failures import times_read
 from langchain_context_budget.core.call import Call
+from langchain_context_budget.core.errors import ConfigurationError, env_name
 from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.core.request import Request, Target, Usage
-from langchain_context_budget.core.spend.caps import UnpricedModelError
 from langchain_context_budget.core.state.stamp import Totals
 from langchain_context_budget.middleware.runner import Runner
 
 watching: ContextVar["Attempts | None"] = ContextVar("context_budget_attempts", default=None)
 register_configure_hook(watching, inheritable=False)
+
+
+class UnpricedModelError(ConfigurationError, ModelError):
+    """A call would count for nothing towards a cost cap. As a `ModelError`, it is not retried."""
 
 
 @dataclass
@@ -40,6 +45,8 @@ class _Attempt:
     """What the server reported."""
     reads: int = 1
     written: int = 0
+    chunks: list[AIMessage] = field(default_factory=list)
+    """Those of its stream that gave a count of the input."""
 
     @property
     def used(self) -> Usage:
@@ -55,7 +62,7 @@ class Attempts(BaseCallbackHandler):
         self._runner, self._target = runner, target
         self._unbilled: dict[UUID, _Attempt] = {}
         self._writers: set[UUID] = set()
-        self._unpriced: UnpricedModelError | None = None
+        self._sums: dict[Usage | None, Usage | None] = {}
         self.call: Call
         self.is_sending = False
         """False while the request is prepared, when the model calls are a policy's."""
@@ -65,12 +72,19 @@ class Attempts(BaseCallbackHandler):
         return any(attempt.is_answered for attempt in self._unbilled.values())
 
     def prices(self, model: str) -> Prices:
-        """Raises `UnpricedModelError`, and again for later requests, since a policy's errors are caught."""
-        if self.call.reporter.tab.caps_cost and not self._runner.has_price(model):
-            self._unpriced = self._unpriced or UnpricedModelError.of(model)
-        if self._unpriced:
-            raise self._unpriced
+        """Raises `UnpricedModelError`, and again for the rest of the run, since others may catch it."""
+        tab = self.call.reporter.tab
+        self._runner.check_price(model, tab)
+        if unpriced := tab.ledger.unpriced:
+            raise UnpricedModelError(
+                f"A cost cap is set, but {unpriced!r} has no price. Give input_price and output_price, for "
+                f"all models or under exactly that name in {env_name('models')}. For a free model, give 0."
+            )
         return self._runner.config_for(model).prices
+
+    def believed(self, usage: Usage | None) -> Usage | None:
+        """A reply's usage, less what LangChain added up from a server that repeats it in every chunk."""
+        return self._sums.get(usage, usage)
 
     def pay_for_count(self, request: Request, send: Callable[[], Usage | None]) -> Usage | None:
         """Makes a completion whose only use is the size that it reports."""
@@ -91,7 +105,7 @@ class Attempts(BaseCallbackHandler):
         models = []
         for usage in kept:
             # Middleware may have rebuilt a reply with another usage, and then it is the last request's.
-            same = [attempt for attempt in attempts if attempt.usage == usage] or attempts
+            same = [attempt for attempt in attempts if attempt.usage == self.believed(usage)] or attempts
             models.append(same[-1].model if same else self._target.name)
             attempts = [attempt for attempt in attempts if attempt is not same[-1]]
         for attempt in attempts:
@@ -129,13 +143,22 @@ class Attempts(BaseCallbackHandler):
         reporter.unsettled = None
         self._unbilled[run_id] = _Attempt(model, tokens)
 
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
+        usage = getattr(getattr(chunk, "message", None), "usage_metadata", None)
+        if usage and usage.get("input_tokens") and (attempt := self._unbilled.get(run_id)):
+            attempt.chunks = [*attempt.chunks[:1], chunk.message]
+
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         self._writers.discard(run_id)
         if not (attempt := self._unbilled.get(run_id)):
             return
         reply = reply_in(response)
-        usage = read_legacy_usage(reply, response.llm_output) or (reply and read_usage(reply))
-        attempt.is_open, attempt.is_answered, attempt.usage = False, True, usage or None
+        usage = read_legacy_usage(reply, response.llm_output) or (read_usage(reply) if reply else None)
+        counts = [chunk.usage_metadata["input_tokens"] for chunk in attempt.chunks if chunk.usage_metadata]
+        if reply and len(counts) > 1 and counts[0] == counts[1]:
+            last_given = reply.model_copy(update={"usage_metadata": attempt.chunks[-1].usage_metadata})
+            self._sums[usage] = read_usage(last_given)
+        attempt.is_open, attempt.is_answered, attempt.usage = False, True, self.believed(usage)
         attempt.written = self.call.meter.cost([reply]) if reply and not usage else 0
         # A chat model that wraps another reports the same reply again.
         *_, (last_id, last) = self._unbilled.items()

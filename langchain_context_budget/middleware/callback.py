@@ -139,6 +139,8 @@ class ContextMeterCallback(BaseCallbackHandler):
         tab.key, tab.is_paid = run_id, budgeted is not None
         target = traced_target(serialized or {}, metadata or {}, self.settings)
         target = replace(target, service_tier=service_tier_in(keywords))
+        if not budgeted:
+            self._runner.check_price(target.name, tab)
         # LangChain starts one run for each conversation of a batch.
         request = request_from_input(messages[0], keywords)
         sinks = self._runner.sinks.beside(budgeted.sinks) if budgeted else self._runner.sinks

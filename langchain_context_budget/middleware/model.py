@@ -16,6 +16,7 @@ from pydantic import Field
 
 from langchain_context_budget.adapters.formats.langchain_requests import request_from_input
 from langchain_context_budget.adapters.models.run_context import current_origin
+from langchain_context_budget.adapters.models.runs import follow_subagents
 from langchain_context_budget.adapters.models.targets import target_for
 from langchain_context_budget.adapters.models.wrappers import (
     BUDGETED_TYPE,
@@ -23,7 +24,7 @@ from langchain_context_budget.adapters.models.wrappers import (
     with_chosen_models_replaced,
     with_models_replaced,
 )
-from langchain_context_budget.adapters.private_api import stored_messages, tracing_params
+from langchain_context_budget.adapters.private_api import invocation_of, stored_messages, tracing_params
 from langchain_context_budget.core.errors import ConfigurationError
 from langchain_context_budget.core.request import Request
 from langchain_context_budget.core.spend.caps import SpendLimitError
@@ -290,6 +291,8 @@ class BudgetedModel(BaseChatModel):
         request = replace(request, stored=stored_messages(config))
         target = target_for(self.inner, kwargs, settings, config)
         origin, tab = current_origin(config), runner.tab(config)
+        if invocation := invocation_of(config):
+            follow_subagents(invocation, tab.ledger)
         running = RunningCall(runner, request, target, origin, aside=aside, tab=tab)
         return running, send
 

@@ -60,6 +60,11 @@ class Runner:
         places = self.settings, self.settings.models.get(model)
         return any(own and own.model_fields_set & {"input_price", "output_price"} for own in places)
 
+    def check_price(self, model: str, tab: Tab) -> None:
+        """Under a cost cap, a model without a price has the run's next budgeted call refused."""
+        if tab.caps_cost and not self.has_price(model):
+            tab.ledger.unpriced = tab.ledger.unpriced or model
+
     def _around(self, inner: "Runner") -> "Runner":
         """One engine for a model that has a budget of its own."""
         if inner.settings.mode == "off":

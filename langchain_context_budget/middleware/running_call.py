@@ -23,11 +23,11 @@ from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.errors import BudgetExceededError
 from langchain_context_budget.core.events import Event
 from langchain_context_budget.core.request import Origin, Overflow, Request, Target, Usage
-from langchain_context_budget.core.spend.caps import Caps, SpendLimitError, UnpricedModelError
+from langchain_context_budget.core.spend.caps import Caps, SpendLimitError
 from langchain_context_budget.core.spend.ledger import Ledger, Tab
 from langchain_context_budget.core.state.stamp import Stamp, Totals, stamped
 from langchain_context_budget.core.state.store import StampStore
-from langchain_context_budget.middleware.attempts import Attempts, watching
+from langchain_context_budget.middleware.attempts import Attempts, UnpricedModelError, watching
 from langchain_context_budget.middleware.runner import Runner
 from langchain_context_budget.middleware.setbacks import as_error, may_be_cut, setback_in
 from langchain_context_budget.middleware.spending import last_message
@@ -214,7 +214,13 @@ class RunningCall:
             result[first] = stamped(replies[first], stamp)
         for (n, usage), model in zip(later.items(), models, strict=True):
             prices = self._runner.config_for(model).prices
-            reporter.usage(usage, prices, reported=True, purpose="continuation", model=model)
+            reporter.usage(
+                self._attempts.believed(usage) or usage,
+                prices,
+                reported=True,
+                purpose="continuation",
+                model=model,
+            )
             result[n] = stamped(replies[n], stamp.continued(n - first, **reporter.spending()))
         return result
 
@@ -293,7 +299,7 @@ class RunningCall:
         return [inner._target.name] * len(usages)
 
     def _finish(self, reply: BaseMessage | None, usage: Usage | None, model: str) -> Stamp:
-        self._reply = reply
+        self._reply, usage = reply, self._attempts.believed(usage)
         if self._outer:
             self._outer._answered_by = self
         other = None if model == self._target.name else (model, self._runner.config_for(model).prices)
@@ -322,11 +328,10 @@ class RunningCall:
     def _report(self, error: BaseException | None) -> None:
         if call := self._call:
             self._settle(error)
-            if isinstance(error, SpendLimitError | UnpricedModelError):
-                self._refused = True
-                call.reporter.refusal(error, self._delivered)
-            elif isinstance(error, BudgetExceededError):
-                call.reporter.too_large(error, call.needed, call.limits)
+            self._refused = isinstance(error, SpendLimitError | UnpricedModelError)
+            if error and (self._refused or isinstance(error, BudgetExceededError)):
+                budget = call.limits.budget if call.limits else None
+                call.reporter.refusal(error, self._delivered, call.needed, budget)
         self._tab.release(for_good=True)
         self._deliver()
         if self._span:

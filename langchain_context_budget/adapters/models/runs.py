@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cachetools import LRUCache
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.adapters.private_api import Invocation
@@ -32,6 +33,15 @@ class GraphRun:
     ledger: Ledger = field(default_factory=lambda: Ledger(calling_ledger.get()))
 
 
+class _Caller(BaseCallbackHandler):
+    """Carries a run's ledger to the graphs that its nodes invoke. It handles no event."""
+
+    run_inline = True
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+
+
 class _Latest(NamedTuple):
     """A thread's latest ledger, and how the thread stood when that was last used."""
 
@@ -50,7 +60,9 @@ _latest: LRUCache[str, _Latest] = LRUCache(KEPT_THREADS)
 def run_of(invocation: Invocation) -> GraphRun:
     with _lock:
         if is_new := (run := _runs.get(invocation.identity)) is None:
-            run = _runs[invocation.identity] = GraphRun()
+            inherited = (h.ledger for h in reversed(invocation.handlers) if isinstance(h, _Caller))
+            ledger = Ledger(calling_ledger.get() or next(inherited, None))
+            run = _runs[invocation.identity] = GraphRun(ledger=ledger)
         assert run
         if (thread := invocation.thread) is None:
             return run
@@ -62,6 +74,13 @@ def run_of(invocation: Invocation) -> GraphRun:
             open_ledger(run.ledger, History(invocation.messages))
         _latest[thread] = now
     return run
+
+
+def follow_subagents(invocation: Invocation, ledger: Ledger) -> None:
+    """For a graph whose tools we do not wrap, and so cannot set `calling_ledger` around."""
+    with _lock:
+        if not any(isinstance(own, _Caller) and own.ledger is ledger for own in invocation.handlers):
+            invocation.handlers.append(_Caller(ledger))
 
 
 def run_under(control: object) -> GraphRun:

@@ -3,12 +3,10 @@
 Without them a streamed call is billed no compaction, no advisor, no tier and no one-hour cache write.
 """
 
-from functools import partial
 from typing import Any
 
-from langchain_context_budget.adapters.models.wrappers import with_models_replaced
+from langchain_context_budget.adapters.private_api import with_anthropic_events
 
-_CONVERTER = "_make_message_chunk_from_anthropic_event"
 # No field is taken from both events, since LangChain adds up what several chunks give.
 _AT_START = {"cache_creation", "service_tier", "speed"}
 _AT_END = {"iterations", "server_tool_use"}
@@ -16,26 +14,7 @@ _AT_END = {"iterations", "server_tool_use"}
 
 def keeping_streamed_usage(model: Any) -> Any:
     """A copy whose streamed replies have `response_metadata["usage"]`. Other clients stay as they are."""
-    copies = []
-
-    def replace(inner: Any) -> Any:
-        if not hasattr(type(inner), _CONVERTER) or _CONVERTER in vars(inner):
-            return inner
-        copies.append(_keeping(inner))
-        return copies[-1]
-
-    replaced = with_models_replaced(model, replace)
-    return replaced if copies else model
-
-
-def _keeping(model: Any) -> Any:
-    # These are built on first use. Built here, they are shared by every copy.
-    for client in ("_client", "_async_client"):
-        getattr(model, client, None)
-    copy = model.model_copy()
-    # The client has no public hook that sees the stream's events.
-    vars(copy)[_CONVERTER] = partial(_with_usage, getattr(model, _CONVERTER))
-    return copy
+    return with_anthropic_events(model, _with_usage)
 
 
 def _with_usage(convert: Any, event: Any, *args: Any, **kwargs: Any) -> Any:

@@ -19,6 +19,10 @@ GROWTH_CALLS = 8
 # A model that reasons gets half as much again as its longest reply, and loses 2% of that on each call. The
 # conversation always keeps a quarter of what the system zone leaves.
 REPLY_HEADROOM, REPLY_DECAY, MAX_REPLY_SHARE = 1.5, 0.98, 0.75
+NO_ROOM_TO_REPLY = (
+    "the model used all {tokens:,} tokens that the window left it, and gave no answer. Raise "
+    f"{env_name('response_buffer')} or {env_name('window')}, or have the model reason less."
+)
 
 
 class Learnt(NamedTuple):
@@ -138,7 +142,7 @@ class CallLimits:
         self.expect_reply(had := overflow.output_tokens or 0, starved.fixed)
         self.current = self._within(self.learnt)
         if self.retries > len(SHRINK) or not starved.exceeded_limit(self.current):
-            raise no_room_to_reply(had)
+            raise BudgetExceededError(NO_ROOM_TO_REPLY.format(tokens=had))
         return starved
 
     def _within(self, learnt: Learnt) -> Limits:
@@ -158,13 +162,6 @@ class CallLimits:
             return sizes.resolve(self.window, reserved, least(input_limit, window - usual))
         room = min(learnt.reply_room or 0, cap or window, int(MAX_REPLY_SHARE * window))
         return replace(limits, response_buffer=room) if room > limits.response_buffer else limits
-
-
-def no_room_to_reply(tokens: int) -> BudgetExceededError:
-    return BudgetExceededError(
-        f"the model used all {tokens:,} tokens that the window left it, and gave no answer. Raise "
-        f"{env_name('response_buffer')} or {env_name('window')}, or have the model reason less."
-    )
 
 
 def _input_limit(overflow: Overflow) -> int | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from langchain_core.exceptions import ModelError
 
-from langchain_context_budget.core.errors import ConfigurationError, ContextBudgetError, env_name
+from langchain_context_budget.core.errors import ContextBudgetError, env_name
 
 
 class Caps(NamedTuple):
@@ -43,14 +43,3 @@ class SpendLimitError(ContextBudgetError, ModelError):
 
     def __str__(self) -> str:
         return f"{self.args[0]}, so the run is stopped. Raise {env_name(self.cap)} to go on with this thread."
-
-
-class UnpricedModelError(ConfigurationError, ModelError):
-    """A call was not sent, because it would count for nothing towards a cost cap."""
-
-    @classmethod
-    def of(cls, model: str) -> "UnpricedModelError":
-        return cls(
-            f"A cost cap is set, but {model!r} has no price. Give input_price and output_price, for all "
-            f"models or under exactly that name in {env_name('models')}. For a free model, give 0."
-        )

@@ -21,6 +21,8 @@ class Ledger:
         self.caps = Caps()
         """The tightest that any call has brought, so that an agent's caps bind its subagents."""
         self.refusal: CapReading | None = None
+        self.unpriced: str | None = None
+        """A model that was to be called under a cost cap, and has no price."""
         self.warned: set[str] = set()
         self.charged: set[object] = set()
         self.is_saved = self.resumes = False
@@ -55,12 +57,10 @@ class Ledger:
         return bill
 
     def readings(self, caps: Caps, request: Totals) -> list[CapReading]:
-        run = (self.ancestors[-1] if self.ancestors else self).committed(self.run)
-        spent = run.tokens, run.cost, self.committed(self.bill).cost
-        return [*map(CapReading, Caps._fields, caps, spent, (request.tokens, request.cost, request.cost))]
-
-    def committed(self, spent: Totals) -> Totals:
-        return spent.plus(*self.in_flight.values())
+        top = self.ancestors[-1] if self.ancestors else self
+        run, bill = self.run.plus(*top.in_flight.values()), self.bill.plus(*self.in_flight.values())
+        spent, asked = (run.tokens, run.cost, bill.cost), (request.tokens, request.cost, request.cost)
+        return [*map(CapReading, Caps._fields, caps, spent, asked)]
 
 
 class Tab:

@@ -12,7 +12,7 @@ from tests.support.agents import Events, rig
 from tests.support.conversations import history, text
 from tests.support.models import ScriptedModel
 from tests.support.wire import clients, replies, streams, ways
-from tests.support.wire.loopback import Answer
+from tests.support.wire.loopback import Answer, event_stream
 
 CHAT = "/v1/chat/completions"
 PLAIN = {"response_buffer": None, "policy": "excerpts"}
@@ -51,6 +51,21 @@ def test_a_stream_is_asked_for_its_usage(serve, way, configurable):
         model = init_chat_model("openai:gpt-4o", **access)
     assert way(model, ["Hi"], window=2_000, on_event=events) == "Done."
     assert (events[-1].reported, events[-1].input_tokens) == (True, 77)
+
+
+@pytest.mark.parametrize("way", [ways.stream_agent, ways.stream, ways.astream])
+def test_usage_that_every_chunk_repeats_is_billed_once(serve, way):
+    def chunk(n):
+        usage = {"prompt_tokens": 12, "completion_tokens": n, "total_tokens": 12 + n}
+        return {
+            "id": "1",
+            "choices": [{"index": 0, "delta": {"role": "assistant", "content": "a"}}],
+            "usage": usage,
+        }
+
+    server, events = serve(event_stream(*map(chunk, (1, 2, 3)))), Events()
+    assert way(clients.openai_chat(server.url), ["Hi"], window=2_000, on_event=events) == "aaa"
+    assert [(event.input_tokens, event.output_tokens) for event in events.of("usage")] == [(12, 3)]
 
 
 def test_a_plain_loop_is_not_handed_the_chunk_of_usage_that_it_did_not_ask_for(serve):

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware
+from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware, wrap_model_call
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessageChunk
 from langgraph.checkpoint.memory import InMemorySaver
@@ -17,12 +17,13 @@ from langchain_context_budget import (
     ContextBudget,
     ContextBudgetError,
     ContextBudgetMiddleware,
+    ContextMeterCallback,
     Settings,
     with_budget,
 )
 from langchain_context_budget.core.spend.caps import SpendLimitError
 from langchain_context_budget.policies import Summarize
-from tests.core.spend.team import PRICES, counting, delegating, team, tokens_of
+from tests.core.spend.team import PRICES, counting, delegate_to, delegating, team, tokens_of
 from tests.support.agents import Events, config, rig
 from tests.support.completions import completions
 from tests.support.conversations import assert_valid, history, reading_script, text
@@ -202,3 +203,21 @@ async def test_retry_middleware_passes_a_refusal_on(sync):
     with pytest.raises(SpendLimitError):
         agent.run() if sync else await agent.agent.ainvoke({"messages": ["Go."]})
     assert len(agent.events.of("spend_limit")) == 1
+
+
+def test_a_call_that_a_callback_could_not_price_stops_the_run():
+    selector = wrap_model_call(lambda request, handler: other.invoke("Which tools?") and handler(request))
+    other = ScriptedModel(model_name="other")
+    agent = rig(reading_script(3), outer=[selector], max_run_cost=1e9, **PRICES)
+    with pytest.raises(ConfigurationError, match="'other' has no price"):
+        agent.agent.invoke({"messages": ["Go."]}, {"callbacks": [ContextMeterCallback()]})
+
+
+@pytest.mark.parametrize("sync", [True, False])
+async def test_with_budgets_cap_binds_a_subagent_that_has_its_own_thread(sync):
+    served = counting(model := ScriptedModel(script=delegating))
+    worker = create_agent(model, middleware=[ContextBudgetMiddleware(window=8_000)])
+    lead = with_budget(model, window=8_000, max_run_tokens=9_000, on_event=(events := Events()))
+    graph, task = tool_loop(lead, [delegate_to(worker, own_thread=True)]), {"messages": ["Split 3"]}
+    graph.invoke(task) if sync else await graph.ainvoke(task)
+    assert events[-1].run_input_tokens + events[-1].run_output_tokens == tokens_of(served)
