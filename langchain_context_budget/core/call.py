@@ -219,8 +219,8 @@ class Call:
         over = measured.total + measured.margin - limits.current.budget
         if self.meter.calibration.anchored or over <= sum(measured.message_tokens[1:-1]):
             return False
-        # A window that the user set may be below the server's, which would then not refuse what is over it.
-        doubt = 0 if self._config.sizes.window else measured.margin
+        # A limit that the user set may be below the server's, which would then not refuse what is over it.
+        doubt = 0 if self._config.sizes.window or self._config.sizes.input_limit else measured.margin
         fits = not replace(measured, margin=-doubt).exceeded_limit(limits.current)
         return fits and measured.fixed <= (limits.current.system or measured.fixed)
 

@@ -284,9 +284,10 @@ class Reporter:
 
 
 def _largest_new_result(measured: Measurement, seen: int) -> str | None:
-    view, names, largest = measured.view, {}, (0, None)
+    view, names = measured.view, {}
+    largest: tuple[int, str | None] = 0, None
     for message, position, tokens in zip(view.messages, view.positions, measured.message_tokens, strict=True):
         names.update({call["id"]: call["name"] for call in calls_of(message)})
         if position is not None and position >= seen and role_of(message) == "tool" and tokens > largest[0]:
-            largest = tokens, names.get(getattr(message, "tool_call_id", None))
+            largest = tokens, message.name or names.get(getattr(message, "tool_call_id", None))
     return largest[1]

@@ -58,8 +58,8 @@ class Attempts(BaseCallbackHandler):
 
     raise_error = run_inline = True
 
-    def __init__(self, runner: Runner, target: Target) -> None:
-        self._runner, self._target = runner, target
+    def __init__(self, runner: Runner, target: Target, sees_requests: bool) -> None:
+        self._runner, self._target, self._sees_requests = runner, target, sees_requests
         self._unbilled: dict[UUID, _Attempt] = {}
         self._writers: set[UUID] = set()
         self._sums: dict[Usage | None, Usage | None] = {}
@@ -118,6 +118,26 @@ class Attempts(BaseCallbackHandler):
                     model=attempt.model,
                 )
         return models
+
+    def fail(self, error: BaseException | None) -> None:
+        """Bills the requests that gave the call no reply."""
+        reporter = self.call.reporter
+        if not self._sees_requests:
+            reporter.settle(times_read(error) if error else 1)
+        elif self.is_sending:
+            # A reservation that no request took up means that middleware further in failed before sending.
+            reporter.unsettled = None
+        reporter.settle()
+        self.settle()
+
+    def discard(self, reply: AIMessage) -> None:
+        """Bills a reply that is of no use."""
+        reporter, usage = self.call.reporter, read_usage(reply)
+        if not self._sees_requests:
+            used = usage or Usage(self.call.sent.total, self.call.meter.cost([reply]))
+            reporter.usage(used, self.prices(self._target.name), reported=bool(usage), purpose="discarded")
+        self.settle()
+        reporter.release()
 
     def on_chat_model_start(
         self,

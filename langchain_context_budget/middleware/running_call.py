@@ -15,7 +15,6 @@ from langchain_context_budget.adapters.formats.usage import read_usage, window_e
 from langchain_context_budget.adapters.models.run_context import current_origin, stream_writer
 from langchain_context_budget.adapters.models.runs import open_ledger
 from langchain_context_budget.adapters.models.tuning import refuses_stream_options, tuned
-from langchain_context_budget.adapters.providers.failures import times_read
 from langchain_context_budget.adapters.providers.overflow import read_overflow
 from langchain_context_budget.adapters.telemetry.sinks import Sinks
 from langchain_context_budget.core.call import Call
@@ -66,14 +65,14 @@ class RunningCall:
         where = (origin or current_origin())._replace(labels={**runner.settings.labels})
         if take := intercept.get():
             take(runner, request, target, where)
-        self._runner, self._target, self._sees_requests = runner, target, sees_requests
+        self._runner, self._target = runner, target
         self._tab = tab or Tab(Ledger(), Caps(), enforce=False)
         self.ledger = self._tab.ledger
         if not store:
             open_ledger(self.ledger, History(request.messages))
         elif not self._tab.is_paid:
             self.ledger.open(store.bills())
-        self._attempts = attempts = Attempts(runner, target)
+        self._attempts = attempts = Attempts(runner, target, sees_requests)
         if count := target.count:
             target = replace(target, count=lambda sent: count(sent, partial(attempts.pay_for_count, sent)))
         self._begin = partial(runner.call, request, target, where, store, aside)
@@ -84,7 +83,7 @@ class RunningCall:
         self._answered_by: RunningCall | None = None
         """A budgeted call within this one, such as a fallback's, that has billed its reply."""
         self._when_closed: list[Callable[[], None]] | None = []
-        self._refused = self._asked_too_much = False
+        self._refused = self._dropped_stream_options = False
         self._call: Call | None = None
         self._request: Request | None = None
         self._reply: BaseMessage | None = None
@@ -262,10 +261,10 @@ class RunningCall:
         self._deliver()
 
     def _overflow_in(self, error: Exception) -> Overflow | None:
-        """Raises the error again, unless a smaller request can answer it, or the same one with less asked."""
-        self._settle(error)
-        if self._enforces and not self._asked_too_much and refuses_stream_options(error):
-            self._asked_too_much = True
+        """Raises the error again, unless a smaller request can answer it. None if the same one can."""
+        self._attempts.fail(error)
+        if self._enforces and not self._dropped_stream_options and refuses_stream_options(error):
+            self._dropped_stream_options = True
             return None
         if not (self._enforces and (overflow := read_overflow(error))):
             raise error
@@ -276,12 +275,7 @@ class RunningCall:
         call = self._attempts.call
         if not (reply and self._enforces and (overflow := setback_in(reply, call, self._target))):
             return None
-        if not self._sees_requests:
-            usage, prices = read_usage(reply), self._runner.config_for(self._target.name).prices
-            used = usage or Usage(call.sent.total, overflow.output_tokens or 0)
-            call.reporter.usage(used, prices, reported=bool(usage), purpose="discarded")
-        self._attempts.settle()
-        call.reporter.release()
+        self._attempts.discard(reply)
         return overflow
 
     async def _asetback(self, reply: AIMessage | None) -> Overflow | None:
@@ -308,15 +302,6 @@ class RunningCall:
             reply, usage, exhausted=exhausted, whole=not self.left_early, other=other
         )
 
-    def _settle(self, error: BaseException | None) -> None:
-        """Bills the requests that gave this call no reply."""
-        reporter, attempts = self._attempts.call.reporter, self._attempts
-        # With no word of the request from LangChain, middleware further in failed before it was sent.
-        unsent = attempts.is_sending and self._sees_requests
-        is_own = attempts.is_sending or not self._sees_requests
-        reporter.settle(0 if unsent else times_read(error) if error and is_own else 1)
-        attempts.settle()
-
     def _deliver(self) -> None:
         events = self.events[self._delivered :]
         self._delivered += len(events)
@@ -327,7 +312,7 @@ class RunningCall:
 
     def _report(self, error: BaseException | None) -> None:
         if call := self._call:
-            self._settle(error)
+            self._attempts.fail(error)
             self._refused = isinstance(error, SpendLimitError | UnpricedModelError)
             if error and (self._refused or isinstance(error, BudgetExceededError)):
                 budget = call.limits.budget if call.limits else None

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 from collections import Counter
+from contextvars import Context
 
 import pytest
 from deepagents import create_deep_agent
@@ -24,6 +25,7 @@ from langchain_context_budget import (
     context_status,
     with_budget,
 )
+from langchain_context_budget.core.spend.ledger import Ledger
 from tests.core.spend.team import PRICES, counting, delegate_to, delegating, team, tokens_of
 from tests.support.agents import Events, config, rig
 from tests.support.completions import completions
@@ -82,14 +84,16 @@ def test_finished_runs_are_forgotten_and_a_slow_one_is_not():
     def slow(_state):
         model.invoke("Hi")
         for n in range(300):
-            quick.invoke({"messages": []}, control=RunControl())
+            Context().run(quick.invoke, {"messages": []})
             if n % 100 == 0:
                 gc.collect()
         return {"messages": model.invoke("Hi")}
 
+    before = sum(type(found) is Ledger for found in gc.get_objects())
     side_by_side(slow=slow).invoke({"messages": []})
     assert events[-1].run_input_tokens == 2 * events[-1].input_tokens
-    assert sum(type(found) is RunControl for found in gc.get_objects()) < 250
+    gc.collect()
+    assert sum(type(found) is Ledger for found in gc.get_objects()) < before + 10
 
 
 def test_the_threads_bill_holds_earlier_runs_subagents():
