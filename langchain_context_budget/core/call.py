@@ -17,15 +17,18 @@ from langchain_context_budget.core.budget.limits import Limits
 from langchain_context_budget.core.budget.meter import Measurement, Meter
 from langchain_context_budget.core.budget.system_zone import check_system_zone
 from langchain_context_budget.core.compaction.asked import due
+from langchain_context_budget.core.compaction.previous import INSTRUCTION_TOKENS
 from langchain_context_budget.core.config import Config
+from langchain_context_budget.core.conversation.fingerprints import fingerprint
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
-from langchain_context_budget.core.conversation.parts import parts_of
+from langchain_context_budget.core.conversation.parts import calls_of, parts_of
 from langchain_context_budget.core.digests import short_digest
 from langchain_context_budget.core.errors import BudgetExceededError, ConfigurationError, env_name
 from langchain_context_budget.core.events import MeterEvent, UsageEvent
 from langchain_context_budget.core.fitter import Fitter, MakeWriter
 from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.core.prompt.prompt import Prompt
+from langchain_context_budget.core.recall.results import with_current_recalls
 from langchain_context_budget.core.reporter import FinishedCall, Reporter
 from langchain_context_budget.core.request import Origin, Overflow, Request, Target, Usage, tool_name
 from langchain_context_budget.core.state.stamp import Stamp
@@ -51,12 +54,12 @@ class Call:
         self._started_ns = time.time_ns()
         target = replace(target, rules=target.rules.given(request.tools))
         self._prompt = prompt = Prompt(request)
+        if config.enforce:
+            prompt.history = with_current_recalls(prompt.history, config.lookup.embedder, request.by_source)
         self._history = history = prompt.history
         request = replace(request, system=prompt.messages)
         self._target, self._config = target, config
-        names = {tool_name(schema) for schema in request.tools}
-        recall, has_tools = RECALL_TOOL in names, bool(names - {RECALL_TOOL})
-
+        recall = RECALL_TOOL in map(tool_name, request.tools)
         try:
             self._limits = limits = CallLimits.of(config.sizes, target)
         except ConfigurationError:
@@ -79,15 +82,25 @@ class Call:
         )
         count = config.custom_counter or target.count
         self._exact = exact = ExactCounts(prompt.request, meter, config.counter, count)
-        self._renderer = renderer = Renderer(history, target.rules, recall, has_tools, meter.cost)
+        self._renderer = renderer = Renderer(history, target.rules, recall, request.by_source, meter.cost)
         self.reporter = Reporter(origin, target.name, state.next_step(history), state.totals)
         self._sent: Measurement | None = None
         self.needed: int | None = None
         """The request's size before this call left anything out."""
+        self._fetches = state.fetches
         self._fitter: Fitter | None = None
         if config.enforce and self._limits and not target.continues:
             self._fitter = Fitter(
-                prompt, renderer, meter, exact, self._limits, config, state, self.reporter, make_writer
+                prompt,
+                renderer,
+                meter,
+                exact,
+                self._limits,
+                config,
+                state,
+                self.reporter,
+                make_writer,
+                state.open_notes(history, request.secret),
             )
 
     @property
@@ -124,7 +137,10 @@ class Call:
         seen = self._state.last.seen if self._state.last and not self._lost_plan(measured.view) else 0
         if asked := due(self._history, measured.view, seen):
             return self._ready(fitter.compact_as_asked(measured, asked))
-        if reason := self._reason_to_compact(measured, limits.current):
+        if (
+            reason := self._reason_to_compact(measured, limits.current)
+            or fitter.working_size(measured).reason
+        ):
             measured = fitter.compact(measured, reason)
         return self._ready(fitter.look_up(measured, may_compact=not reason))
 
@@ -177,7 +193,7 @@ class Call:
             billed, prices, reported=bool(usage), model=model, error=error, warning=warning, asked_tier=tier
         )
         keep_plan = not limits or limits.accept(measured, meter, constant - meter.calibration.constant)
-        return self._stamp(measured, keep_plan)
+        return self._stamp(measured, keep_plan, reply)
 
     def finished(self, reply: BaseMessage | None) -> FinishedCall | None:
         """The call as captures record it. None if nothing was sent."""
@@ -209,6 +225,7 @@ class Call:
     def _measure(self, view: View) -> Measurement:
         measured = self._exact.settle(self.meter.measure(view), self.limits, self._config.enforce)
         measured, last = self._fitter.trim(measured) if self._fitter else measured, self._state.last
+        self._fetches = self.reporter.fetches(self._history, measured, self._state)
         self.reporter.repairs(measured, last.seen if last else 0)
         if last and self.limits and not self._lost_plan(view):
             self.reporter.spikes(measured, last, self.limits.budget, self._config.spike_threshold)
@@ -235,11 +252,18 @@ class Call:
 
     def _lost_plan(self, view: View) -> bool:
         """Whether the last call had a plan that does not hold for this history."""
-        return bool(self._state.last and self._state.last.plan_id and view.plan is None)
+        return view.plan is None and bool(
+            self._state.last.plan_id if self._state.last else self._state.former
+        )
 
     def _reason_to_compact(self, measured: Measurement, limits: Limits) -> str | None:
-        if measured.view.plan and measured.view.plan.slides:
+        if (plan := measured.view.plan) and plan.slides:
             return "slide"
+        if plan and plan.notes:
+            # The next notes are cheap only if they can be asked for after this request.
+            measured = replace(
+                measured, margin=measured.margin + min(INSTRUCTION_TOKENS, limits.budget // 20)
+            )
         limit = measured.exceeded_limit(limits)
         return "plan_rebuilt" if limit and self._lost_plan(measured.view) else limit
 
@@ -249,8 +273,11 @@ class Call:
         self.reporter.meter(measured, self.limits, self._exact.counter_of(measured), self._exact.error)
         return self._prompt.request(measured.view)
 
-    def _stamp(self, measured: Measurement, keep_plan: bool) -> Stamp:
+    def _stamp(self, measured: Measurement, keep_plan: bool, reply: BaseMessage | None) -> Stamp:
         limits, learnt = self.limits, self._limits.learnt if self._limits else Learnt()
+        recalls = (
+            reply and not self._renderer.by_source and any(c["name"] == RECALL_TOOL for c in calls_of(reply))
+        )
         return self._state.stamp(
             measured.view.plan,
             keep_plan=keep_plan,
@@ -259,6 +286,8 @@ class Call:
             counted=self.meter.counted,
             sent=measured.sources(),
             seen=len(self._history),
+            fetches=self._fetches if any(self._fetches) else None,
+            reached=fingerprint(self._history.since(0)) if recalls else None,
             room=limits.room_for_a_step(measured.fixed) if limits else None,
             **learnt._asdict(),
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from langchain_context_budget.core.budget.limits import SizeSettings
+from langchain_context_budget.core.budget.limits import Size, SizeSettings
 from langchain_context_budget.core.compaction.policy import CompactionSettings
 from langchain_context_budget.core.digests import short_digest
 from langchain_context_budget.core.estimator.calibration import Calibration
@@ -20,6 +20,8 @@ class Config:
     prices: Prices
     enforce: bool
     compaction: CompactionSettings
+    compact_at: Size | None
+    """Or `cheapest`."""
     lookup: LookupSettings
     spike_threshold: float
     calibration: Calibration

@@ -28,5 +28,13 @@ def long_text_digest(text: str) -> int:
     return state.intdigest()
 
 
+def text_digest(text: str) -> int:
+    return (
+        long_text_digest(text)
+        if len(text) > LONG_TEXT
+        else xxh3_64_intdigest(text.encode(errors="surrogatepass"))
+    )
+
+
 def short_digest(value: Any) -> str:
     return f"{digest(value) >> 16:012x}"

@@ -11,22 +11,26 @@ from langchain_context_budget.core.budget.exact import ExactCounts
 from langchain_context_budget.core.budget.limits import Limits
 from langchain_context_budget.core.budget.meter import Measurement, Meter
 from langchain_context_budget.core.compaction.asked import Asked
-from langchain_context_budget.core.compaction.candidates import CandidateBuilder
+from langchain_context_budget.core.compaction.candidates import Candidates
 from langchain_context_budget.core.compaction.compactor import CompactionResult, Compactor
 from langchain_context_budget.core.compaction.images import fewer_images
+from langchain_context_budget.core.compaction.notes import Notebook
 from langchain_context_budget.core.compaction.policy import CompactionSettings, Writer
 from langchain_context_budget.core.compaction.previous import Previous, previous_request
-from langchain_context_budget.core.compaction.required import Required
+from langchain_context_budget.core.compaction.required import fit_required
+from langchain_context_budget.core.compaction.working_size import WorkingSize, working_size
 from langchain_context_budget.core.config import Config
 from langchain_context_budget.core.conversation.steps import pinned
 from langchain_context_budget.core.errors import BudgetExceededError
 from langchain_context_budget.core.prompt.prompt import Prompt
 from langchain_context_budget.core.reporter import Reporter
+from langchain_context_budget.core.request import Request
 from langchain_context_budget.core.search.lookup import look_up
+from langchain_context_budget.core.state.plan import Plan
 from langchain_context_budget.core.state.store import ThreadState
 from langchain_context_budget.core.view.render import Renderer
 
-MakeWriter = Callable[[Meter, Limits, Reporter, Previous | None, Any], Writer]
+MakeWriter = Callable[[Meter, Limits, Reporter, Request, Previous | None, Any], Writer]
 """Gives a policy the writer for a chat model, or for the agent's own if that is None."""
 
 
@@ -43,6 +47,8 @@ class Fitter:
     state: ThreadState
     reporter: Reporter
     make_writer: MakeWriter
+    notes: Plan
+    """Those of the stored plan that still hold, even if the plan itself does not."""
 
     def trim(self, measured: Measurement) -> Measurement:
         """Lets documents in the prompt give way."""
@@ -51,20 +57,26 @@ class Fitter:
         return measured
 
     def compact(self, before: Measurement, reason: str, refused: Measurement | None = None) -> Measurement:
-        return self._report(before, self._compacted(before, self.config.compaction, refused), reason)
+        result = self._compacted(before, self.config.compaction, refused, self.working_size(before).tokens)
+        return self._report(before, result, reason)
+
+    def working_size(self, measured: Measurement) -> WorkingSize:
+        config, limits = self.config, self.limits.current
+        fill = config.compaction.compact_to
+        return working_size(config.compact_at, measured, limits, config.prices, self.state.totals, fill)
 
     def compact_as_asked(self, before: Measurement, asked: Asked) -> Measurement:
         """The request comes out smaller, with its lookup too, or else stays as it is."""
         settings, limits = self.config.compaction, self.limits.current
         settings = replace(settings, compact_to=asked.to or settings.compact_to, focus=asked.keep)
-        result = self._compacted(before, settings, None, before.total)
+        result = self._compacted(before, settings, None, before.total, is_asked=True)
         if result.measured.total >= before.total and not before.exceeded_limit(limits):
             return self.look_up(before, may_compact=False)
         limits = replace(limits, input_limit=min(limits.budget, before.total))
         return self.look_up(self._report(before, result, "requested"), may_compact=False, limits=limits)
 
     def drop_images(self, refused: Measurement, limit: int | None) -> Measurement:
-        return self._report(refused, fewer_images(self.renderer, self.meter, refused, limit), "refused")
+        return self._report(refused, fewer_images(self._candidates(), refused, limit), "refused")
 
     def look_up(self, measured: Measurement, may_compact: bool, limits: Limits | None = None) -> Measurement:
         """Puts left-out passages that match a new user message before it."""
@@ -84,14 +96,18 @@ class Fitter:
         before: Measurement,
         settings: CompactionSettings,
         refused: Measurement | None,
-        present: int | None = None,
+        ceiling: float,
+        is_asked: bool = False,
     ) -> CompactionResult:
         limits, request = self.limits.current, self.prompt.request(before.view)
         previous = None if refused else previous_request(request, before, limits, self.state.last)
-        writer = partial(self.make_writer, self.meter, limits, self.reporter, previous)
-        compactor = Compactor(self.renderer, self.meter, limits, settings, writer, present)
+        writer = partial(self.make_writer, self.meter, limits, self.reporter, request, previous)
+        candidates, plan = self._candidates(), before.view.plan
+        notebook = Notebook(candidates, plan or self.notes, bool(plan), request.secret)
         try:
-            return compactor.compact(before, self._recount, self.state.plan)
+            return Compactor(candidates, settings, notebook, writer, ceiling, is_asked).compact(
+                before, self._recount
+            )
         except BudgetExceededError:
             # What was learnt may be wrong, so only the settings or the server can refuse the call.
             self.limits.set_aside()
@@ -103,17 +119,19 @@ class Fitter:
         """The pinned steps and the newest one, by the thread's calibration or else by a new thread's."""
         settings, limits = self.config.compaction, self.limits.current
         for _ in range(2):
-            if not (candidates := CandidateBuilder(self.renderer, self.meter)).steps:
+            if not (candidates := self._candidates()).steps:
                 break
             with suppress(BudgetExceededError):
-                required = Required(candidates, self.meter, limits, settings.compact_to)
-                _, measured = required.fit(pinned(candidates.steps, settings.pin_first))
+                _, measured = fit_required(candidates, pinned(candidates.steps, settings.pin_first))
                 if refused and measured.sample.vector.sum() >= refused.sample.vector.sum():
                     break
                 if not (measured := self._recount(measured)).exceeded_limit(limits):
                     return measured
             self.meter.forget()
         return None
+
+    def _candidates(self) -> Candidates:
+        return Candidates(self.renderer, self.meter, self.limits.current)
 
     def _recount(self, measured: Measurement) -> Measurement:
         return self.exact.settle(measured, self.limits.current, True)

@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage
 from langchain_context_budget.core.budget.limits import Limits
 from langchain_context_budget.core.budget.meter import Measurement
 from langchain_context_budget.core.compaction.compactor import CompactionResult
+from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.parts import calls_of, role_of
 from langchain_context_budget.core.events import (
     CompactionEvent,
@@ -25,12 +26,14 @@ from langchain_context_budget.core.events import (
     UsageEvent,
 )
 from langchain_context_budget.core.prices import Prices
+from langchain_context_budget.core.recall.repeats import new_fetches
 from langchain_context_budget.core.request import Origin, Overflow, Request, Target, Usage
 from langchain_context_budget.core.search.lookup import Found
 from langchain_context_budget.core.spend.caps import Caps, SpendLimitError
 from langchain_context_budget.core.spend.ledger import Ledger, Tab
 from langchain_context_budget.core.state.lessons import Lesson
-from langchain_context_budget.core.state.stamp import Compacted, Sent, Stamp, Totals
+from langchain_context_budget.core.state.stamp import Compacted, Fetches, Sent, Stamp, Totals
+from langchain_context_budget.core.state.store import ThreadState
 from langchain_context_budget.core.view.view import View
 
 
@@ -111,7 +114,8 @@ class Reporter:
         sent = next(
             (n for n, at in enumerate(old.positions) if at is not None and at >= seen), len(old.positions)
         )
-        shown = {position for position in new.positions if position is not None} | new.shortened
+        shown = {position for position in new.positions if position is not None}
+        shortened = new.shortened | new.quoted
         self.events.append(
             CompactionEvent(
                 **self._keys,
@@ -123,9 +127,9 @@ class Reporter:
                 messages_after=len(new.messages),
                 zones_before=before.zones(limits),
                 zones_after=result.measured.zones(limits),
-                evicted=length - len(shown),
-                shortened=len(new.shortened),
-                summarized=bool(new.plan and new.plan.summary),
+                evicted=length - len(shown | shortened),
+                shortened=len(shortened),
+                summarized=bool(new.plan and new.plan.notes),
                 cache_forfeited=sum(before.message_tokens[common:sent]),
                 fallback=result.fallback,
                 fallback_at=result.fallback_at,
@@ -143,6 +147,11 @@ class Reporter:
                 embeddings_error=found.embeddings_error,
             )
         )
+
+    def fetches(self, history: History, measured: Measurement, state: ThreadState) -> Fetches:
+        counts, events = new_fetches(history, measured, state.seen, state.fetches, self._keys)
+        self.events += events
+        return counts
 
     def spikes(self, measured: Measurement, last: Stamp, budget: int, threshold: float) -> None:
         for source, then, now in zip(Sent._fields, last.sent, measured.sources(), strict=True):

@@ -24,6 +24,8 @@ class Rules:
     synthetic_calls: bool = True
     """Whether a tool call that the model never made may appear in the history."""
 
+    thinking_opens_turn: bool = False
+    """Whether the model thinks only in a turn whose first reply holds its thinking."""
     deferred: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     """By name, the schemas that take no room until the history loads them."""
 
@@ -34,6 +36,10 @@ class Rules:
     def shown(self, schema: Mapping[str, Any]) -> Mapping[str, Any]:
         """What the provider puts in the prompt of a schema, before anything is loaded."""
         return schema
+
+    def call_id(self, tool: str, number: int) -> str:
+        """For a call that we make up. Nine letters and digits is a form that nearly every provider takes."""
+        return f"cb{number:07d}"
 
     def is_atomic(self, message: AIMessage) -> bool:
         """Whether the message must be sent whole or not at all."""
@@ -74,6 +80,10 @@ class Request:
     """What the user tagged tools as, by name. It is not sent."""
     stored: Sequence[BaseMessage] | None = None
     """The conversation as graph state holds it, if that is known. Other `messages` are for this call only."""
+    by_source: bool = False
+    """Whether later middleware may treat a message by its role and name, as a redactor does."""
+    secret: str = ""
+    """The thread's, for sealing notes. It is not sent."""
 
     @property
     def schemas(self) -> list[Mapping[str, Any]]:

@@ -1,16 +1,33 @@
 """The middleware for `create_agent`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, Unpack
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+)
 from langchain_core.messages import AIMessage
+from langgraph.types import Command
 
 from langchain_context_budget.adapters.async_bridge import wait_for
 from langchain_context_budget.adapters.formats.langchain_requests import build_request
+from langchain_context_budget.adapters.models.run_context import current_config
 from langchain_context_budget.adapters.models.targets import target_for
 from langchain_context_budget.adapters.private_api import deepagents_is_choosing_for_subagent
+from langchain_context_budget.adapters.thread_secret import (
+    SECRET_KEY,
+    Hidden,
+    SecretState,
+    new_secret,
+    stored_secret,
+)
+from langchain_context_budget.core.conversation.history import History
+from langchain_context_budget.core.recall.results import withdrawals
 from langchain_context_budget.core.request import Request
 from langchain_context_budget.core.spend.caps import SpendLimitError
 from langchain_context_budget.middleware.model import own_budget, without_budget
@@ -24,6 +41,7 @@ from langchain_context_budget.settings import Options, Settings, settings_from
 _T = TypeVar("_T")
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
+_Result = _Response | ExtendedModelResponse[Any]
 
 
 class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -31,6 +49,8 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
 
     Takes `Settings`, or its fields as keywords. `name` is what the middleware goes by in the agent.
     """
+
+    state_schema = SecretState
 
     def __init__(
         self, settings: Settings | None = None, /, *, name: str | None = None, **options: Unpack[Options]
@@ -40,7 +60,7 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
         self._name, self._stack = name or type(self).__name__, Stack()
         self._is_off = self.settings.mode == "off" and self.settings.per_run is None
         may_enforce = self.settings.mode == "enforce" or self.settings.per_run is not None
-        recall = recall_tool_with("messages", self.settings.lookup_embeddings)
+        recall = recall_tool_with("messages", self.settings.lookup_embeddings, budgeted=True)
         self.tools = [recall] if may_enforce and self.settings.recall != "off" else []
 
     @property
@@ -52,33 +72,35 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
         inherited = self.settings.mode == "enforce" and deepagents_is_choosing_for_subagent()
         return SUMMARISER_NAME if inherited else self._name
 
-    def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
+    def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Result:
         runner = self._runner.for_run()
         if runner.settings.mode != "off" and (inner := own_budget(request.model)):
             runner, request = runner.around(inner.for_run()), _without_budget(request)
         request = self._as_offered(request, runner.settings)
         if runner.settings.mode == "off":
             return handler(request)
-        running, send = self._begin(runner, request, handler)
+        secret = stored_secret(request.state) or new_secret(current_config())
+        running, send = self._begin(runner, request, handler, secret)
         try:
             with running:
-                return _stamp(running.send(send, _reply_in), running)
+                return _finish(running.send(send, _reply_in), running, request.state, secret)
         except SpendLimitError as error:
             return ModelResponse([running.last_message(error)])
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
-    ) -> _Response:
+    ) -> _Result:
         runner = await self._runner.afor_run()
         if runner.settings.mode != "off" and (inner := own_budget(request.model)):
             runner, request = runner.around(await inner.afor_run()), _without_budget(request)
         request = self._as_offered(request, runner.settings)
         if runner.settings.mode == "off":
             return await handler(request)
-        running, send = self._begin(runner, request, handler)
+        secret = stored_secret(request.state) or new_secret(current_config())
+        running, send = self._begin(runner, request, handler, secret)
         try:
             async with running:
-                return _stamp(await running.asend(send, _reply_in), running)
+                return _finish(await running.asend(send, _reply_in), running, request.state, secret)
         except SpendLimitError as error:
             return ModelResponse([running.last_message(error)])
 
@@ -108,24 +130,26 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
         return request.override(tools=[tool for tool in request.tools if tool is not recall])
 
     def _begin(
-        self, runner: Runner, request: _Request, handler: Callable[[_Request], _T]
+        self, runner: Runner, request: _Request, handler: Callable[[_Request], _T], secret: str
     ) -> tuple[RunningCall, Callable[[Request], _T]]:
         system = [request.system_message] if request.system_message else []
 
-        def send(prepared: Request) -> _T:
-            model = running.tuned(request.model, prepared)
+        def send(prepared: Request, request: _Request = request, model: Any = None) -> _T:
+            model = model or running.tuned(request.model, prepared)
             if runner.settings.mode == "observe":
                 return handler(request if model is request.model else request.override(model=model))
             messages: list[Any] = [*prepared.system[len(system) :], *prepared.messages]
             prompt: Any = prepared.system[0] if system else None
             return handler(request.override(model=model, system_message=prompt, messages=messages))
 
-        def aside(prepared: Request) -> AIMessage:
-            response: Any = wait_for(send(prepared))
+        def aside(prepared: Request, model: Any = None) -> AIMessage:
+            free = request.override(response_format=None, tool_choice=None)
+            response: Any = wait_for(send(prepared, free, model))
             return next(message for message in response.result if isinstance(message, AIMessage))
 
         asked = build_request(system, request.messages, request.tools, request.response_format)
-        asked = replace(asked, stored=request.state.get("messages"))
+        stored, by_source = request.state.get("messages"), self._stack.may_redact_later
+        asked = replace(asked, stored=stored, by_source=by_source, secret=secret)
         target = target_for(request.model, request.model_settings, runner.settings)
         running = RunningCall(runner, asked, target, aside=aside, tab=runner.tab())
         return running, send
@@ -139,5 +163,14 @@ def _reply_in(response: _Response) -> AIMessage | None:
     return next((message for message in reversed(response.result) if isinstance(message, AIMessage)), None)
 
 
-def _stamp(response: _Response, running: RunningCall) -> _Response:
-    return replace(response, result=running.finish_turn(response.result))
+def _finish(response: _Response, running: RunningCall, state: Mapping[str, Any], secret: str) -> _Result:
+    """Stamps the reply, and updates what else of ours the state holds."""
+    response = replace(response, result=running.finish_turn(response.result))
+    update: dict[str, Any] = {}
+    if erased := withdrawals(History(state.get("messages") or ())):
+        update["messages"] = erased
+    if secret != stored_secret(state) and any(
+        getattr(event, "summarized", False) for event in running.events
+    ):
+        update[SECRET_KEY] = Hidden.of(secret)
+    return ExtendedModelResponse(response, Command(update=update)) if update else response

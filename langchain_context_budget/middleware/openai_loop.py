@@ -19,12 +19,13 @@ from langchain_context_budget.adapters.models.runs import calling_ledger
 from langchain_context_budget.adapters.models.targets import client_target
 from langchain_context_budget.adapters.models.tuning import takes_stream_options
 from langchain_context_budget.core.compaction.asked import COMPACT_KEY, Asked
+from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.errors import ConfigurationError, InputError
-from langchain_context_budget.core.recall import Recall
+from langchain_context_budget.core.recall.answer import Recall
 from langchain_context_budget.core.request import Origin, Request
 from langchain_context_budget.core.search.ranking import embedder_for
 from langchain_context_budget.core.spend.ledger import Ledger
-from langchain_context_budget.core.state.stamp import Stamp
+from langchain_context_budget.core.state.stamp import Stamp, read_stamp
 from langchain_context_budget.core.state.store import ListStore
 from langchain_context_budget.middleware.recall import recall_tool
 from langchain_context_budget.middleware.runner import Runner
@@ -129,13 +130,12 @@ class ContextBudget:
     def recall(self, messages: Iterable[Any], arguments: str) -> Any:
         """The content of the result for a call of the recall tool, given the call's JSON `arguments`."""
         try:
-            given = json.loads(arguments)
-            asked = str(given.get("ref") or ""), int(given.get("start") or 0), str(given.get("query") or "")
-        except (ValueError, TypeError, AttributeError, OverflowError):
+            given = dict(json.loads(arguments))
+        except (ValueError, TypeError):
             # The model wrote these, so it gets advice and the loop goes on.
-            asked = "", 0, ""
-        embedder = embedder_for(self.settings.lookup_embeddings)
-        return Recall(OpenAIMessages(messages).messages, self._store, embedder).answer(*asked)
+            given = {}
+        history, stamp = History(OpenAIMessages(messages).messages), read_stamp(self._store.at(0))
+        return Recall(history, stamp, embedder_for(self.settings.lookup_embeddings)).answer(given).content
 
     @overload
     def create(self, *, messages: Iterable[Any], stream: Literal[True], **keywords: Any) -> ChunkStream: ...

@@ -22,11 +22,10 @@ from langchain_context_budget.core.spend.ledger import Ledger, Tab
 from langchain_context_budget.core.state.store import StampStore
 from langchain_context_budget.middleware.per_run import PerRun
 from langchain_context_budget.middleware.writer import Aside, writer_for
-from langchain_context_budget.policies import Excerpts
 from langchain_context_budget.settings import Settings
 from langchain_context_budget.settings.per_run import overridden
 from langchain_context_budget.settings.plugins import find_policy, policy_name
-from langchain_context_budget.settings.settings import caps_of, prices_for, sizes_for
+from langchain_context_budget.settings.settings import caps_of, compact_at_for, prices_for, sizes_for
 
 
 class Runner:
@@ -84,7 +83,6 @@ class Runner:
         self.settings, self._caps = settings, caps_of(settings)
         self._compaction = CompactionSettings(
             _resolved(find_policy(settings.policy)),
-            _resolved(Excerpts()),
             settings.compact_to,
             settings.pin_first,
             frozenset(settings.in_force_tools),
@@ -110,6 +108,7 @@ class Runner:
             prices=prices_for(settings, model),
             enforce=settings.mode == "enforce",
             compaction=self._compaction,
+            compact_at=compact_at_for(settings, model),
             lookup=LookupSettings(settings.lookup, settings.lookup_embeddings),
             spike_threshold=settings.spike_threshold,
             calibration=self._calibration_for(model),

@@ -15,6 +15,7 @@ from langchain_context_budget.core.request import tool_name
 SUMMARISER_NAME = "SummarizationMiddleware"
 # By name, so that LangChain's beta modules need not be imported.
 _SELECTOR = "LLMToolSelectorMiddleware"
+_VENDORS = ("langchain.", "langchain_anthropic.", "langchain_aws.", "langchain_openai.", "deepagents.")
 _HIDE_TOOLS = (_SELECTOR, "ToolSearchMiddleware", "ProviderToolSearchMiddleware")
 
 
@@ -23,7 +24,12 @@ class Stack:
 
     def __init__(self) -> None:
         self._listed: Sequence[Any] = ()
-        self._selector_before = self._selector_after = False
+        self._selector_before = self._selector_after = self._unknown_after = False
+
+    @property
+    def may_redact_later(self) -> bool:
+        """Whether middleware that we do not know sees the request after us, as it may if we saw no list."""
+        return self._unknown_after or not self._listed
 
     def look_around(self, ours: object, enforces: Callable[[], bool]) -> None:
         """Takes note of the list, if `create_agent` is the caller."""
@@ -50,6 +56,7 @@ class Stack:
 
     def _note(self, before: Sequence[Any], after: Sequence[Any]) -> None:
         self._selector_before |= any(_is(other, _SELECTOR) for other in before)
+        self._unknown_after |= any(map(_may_redact, after))
         for other in after:
             # A selector insists on finding, as a tool, whatever it was told to include always.
             self._selector_after |= _is(other, _SELECTOR) and RECALL_TOOL not in other.always_include
@@ -75,6 +82,14 @@ def _switch_off(summariser: Any, when: Callable[[], bool]) -> None:
         return await (handler(request) if await off_the_loop(when) else own_async(request, handler))
 
     summariser.wrap_model_call, summariser.awrap_model_call = wrap, awrap
+
+
+def _may_redact(middleware: object) -> bool:
+    """The vendors' own middleware redacts in state or not at all. A decorated function is the user's."""
+    hooks = (getattr(type(middleware), name) for name in ("wrap_model_call", "awrap_model_call"))
+    is_decorated = type(middleware).__module__ == "langchain.agents.middleware.types"
+    own = (hook for hook in hooks if hook.__qualname__.partition(".")[0] != "AgentMiddleware")
+    return any(is_decorated or not hook.__module__.startswith(_VENDORS) for hook in own)
 
 
 def _is(middleware: object, *names: str) -> bool:

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from langchain_context_budget.adapters.async_bridge import wait_for
-from langchain_context_budget.adapters.formats.usage import read_usage
+from langchain_context_budget.adapters.formats.usage import read_usage, was_cut_off
 from langchain_context_budget.adapters.models.asking import unseen
 from langchain_context_budget.adapters.models.targets import target_for
-from langchain_context_budget.core.budget.limit_sources import LimitSources
+from langchain_context_budget.core.budget.call_limits import CallLimits
 from langchain_context_budget.core.budget.limits import Limits, SizeSettings
 from langchain_context_budget.core.budget.meter import Meter
 from langchain_context_budget.core.compaction.policy import Writer
@@ -22,8 +23,15 @@ from langchain_context_budget.core.request import Request, Target, Usage
 from langchain_context_budget.settings import Settings
 from langchain_context_budget.settings.settings import prices_for, sizes_for
 
-Aside = Callable[[Request], Any]
-"""Sends a request the way the agent's own goes, tools and all, and gives the reply. It may be async."""
+Aside = Callable[..., Any]
+"""Sends a request the way the agent's own goes, tools and all, and gives the reply. It may be async.
+
+The middleware's also takes another model to send it to.
+"""
+
+
+class CutOffError(Exception):
+    """A reply stopped at the output limit, so it is only a part of what was asked for."""
 
 
 def writer_for(
@@ -33,6 +41,7 @@ def writer_for(
     meter: Meter,
     limits: Limits,
     reporter: Reporter,
+    request: Request,
     previous: Previous | None,
     model: Any,
 ) -> Writer:
@@ -41,7 +50,7 @@ def writer_for(
         raise ConfigurationError("This entry point has no model to lend. Pass one: Summarize(model).")
     # The general window is the agent's. Another model's own comes from `models`, its server or profile.
     own = sizes_for(settings, target.name) if target.name in settings.models else SizeSettings()
-    sources = None if model is None else LimitSources.of(SizeSettings(own.window, own.input_limit), target)
+    its_own = None if model is None else CallLimits.of(SizeSettings(own.window, own.input_limit), target)
 
     prices = prices_for(settings, target.name)
 
@@ -56,19 +65,26 @@ def writer_for(
             model=target.name,
             asked_tier=target.service_tier,
         )
+        if was_cut_off(reply):
+            raise CutOffError
         return "" if reply.tool_calls else str(reply.text)
 
-    def follow_up(instruction: str) -> str:
-        assert aside and previous
-        asked, last = HumanMessage(instruction), previous.request.messages[-1]
-        between = [AIMessage(CONTINUED)] if target.rules.separates(last, asked) else []
-        request = replace(previous.request, messages=[*previous.request.messages, *between, asked])
+    def append(messages: Sequence[BaseMessage], instruction: str) -> str:
+        assert aside
+        asked = HumanMessage(instruction)
+        between = [AIMessage(CONTINUED)] if target.rules.separates(messages[-1], asked) else []
+        sent = replace(request, messages=[*messages, *between, asked])
+        send = partial(aside, sent) if model is None else partial(aside, sent, model)
         with unseen():
-            return billed(request.messages, lambda: wait_for(aside(request)), meter.fixed_cost())
+            return billed(sent.messages, lambda: wait_for(send()), meter.fixed_cost())
 
+    # Later middleware must see what any model is sent. Elsewhere, a schema would force its own reply.
+    appends = aside and (request.by_source or (model is None and not request.response_schema))
     return Writer(
-        (sources.limits() if sources else limits).budget,
+        (its_own.current if its_own else limits).budget,
         lambda messages: billed(messages, lambda: ask(messages)),
-        follow_up if model is None and aside and previous and not previous.request.response_schema else None,
+        partial(append, previous.messages) if appends and previous and model is None else None,
         previous.end if previous else 0,
+        append if appends else None,
+        may_ask=not request.by_source,
     )

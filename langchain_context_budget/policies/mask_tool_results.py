@@ -9,7 +9,6 @@ from langchain_context_budget.core.conversation.outcomes import outcome
 from langchain_context_budget.core.conversation.parts import Part, Passage
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.errors import ConfigurationError
-from langchain_context_budget.policies.excerpts.policy import all_steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +27,7 @@ class MaskToolResults:
             raise ConfigurationError(f"exempt takes a list of tool names: exempt=[{self.exempt!r}].")
 
     def __call__(self, compaction: Compaction) -> Iterator[Step | Passage]:
-        steps = all_steps(compaction)
+        steps = compaction.steps
         firsts = [step.messages[0] for step in steps]
         for n, step in reversed([*enumerate(steps)]):
             for part in step.parts:

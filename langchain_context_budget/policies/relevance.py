@@ -2,33 +2,39 @@
 
 from collections.abc import Iterator
 
+from langchain_context_budget.core.compaction.in_force import in_force
 from langchain_context_budget.core.compaction.policy import Compaction
-from langchain_context_budget.core.conversation.parts import Passage
+from langchain_context_budget.core.conversation.entries import entries_of
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.search.bm25 import scores
-from langchain_context_budget.policies.excerpts.in_force import InForce
-from langchain_context_budget.policies.excerpts.policy import EXCHANGES_SHARE, all_steps
 
 # Of each step and of the query, so that one huge text does not set the time a compaction takes.
 INDEXED_CHARACTERS = 20_000
+# Of the room, for what is in force and the user's latest words.
+INSTRUCTIONS_SHARE = 0.6
 
 
 class Relevance:
-    """Keeps what is in force, then whole steps by their BM25 score against the current request."""
+    """Keeps what is in force and the user's words, then whole steps by BM25 against the current request."""
 
-    def __call__(self, compaction: Compaction) -> Iterator[Step | Passage]:
-        in_force = InForce(compaction, all_steps(compaction))
-        in_force.exchanges(in_force.tokens + EXCHANGES_SHARE * compaction.room)
-        yield from in_force.items
+    def __call__(self, compaction: Compaction) -> Iterator[Step]:
+        old, steps = compaction.old[::-1], compaction.steps
+        entries = [entry for step in steps for entry in entries_of(step)]
+        said = [entry for entry in reversed(entries) if entry.role == "human" and not entry.call]
+        binding = [
+            *in_force(entries, compaction.in_force_tools, "\n".join(entry.text for entry in said)),
+            *said,
+        ]
         asked = [step for step in compaction.pinned if step.role == "human"][-1:]
         query = "\n".join(step.text[:INDEXED_CHARACTERS] for step in (*asked, compaction.recent[-1]))
-        kept = set(in_force.items)
-        others = [step for step in reversed(compaction.old) if step not in kept]
-        ranks = dict(
-            zip(others, scores([step.text[:INDEXED_CHARACTERS] for step in others], query), strict=True)
-        )
-        room = compaction.room - in_force.tokens
-        for step in sorted(others, key=ranks.__getitem__, reverse=True):
-            if room > 0 and step.tokens <= room:
-                room -= step.tokens
-                yield step
+        ranks = dict(zip(old, scores([step.text[:INDEXED_CHARACTERS] for step in old], query), strict=True))
+        spent = 0
+        for ranking, share in (
+            ([e.step for e in binding], INSTRUCTIONS_SHARE),
+            (sorted(old, key=ranks.__getitem__, reverse=True), 1),
+        ):
+            for step in ranking:
+                if step in ranks and spent + step.tokens <= share * compaction.room:
+                    spent += step.tokens
+                    del ranks[step]
+                    yield step

@@ -115,10 +115,10 @@ class Settings(ModelSettings):
         "enforce", description="`enforce`; `observe`, which meters and leaves the request alone; or `off`."
     )
     policy: Any = Field(
-        "excerpts", description="A policy's name, a `module:attribute` path or, as a keyword, a policy."
+        "summarize", description="A policy's name, a `module:attribute` path or, as a keyword, a policy."
     )
     compact_to: Fraction = Field(
-        0.64,
+        0.45,
         description="How full a compaction leaves the room that remains after the system zone and pins.",
     )
     pin_first: Flag = Field(True, description="Keep the session's first user message in every request.")

@@ -8,6 +8,7 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables.config import ensure_config
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field
 
@@ -50,6 +51,11 @@ class ScriptedModel(BaseChatModel):
     refused: list = Field(default_factory=list)
     """The count of each request that was refused."""
 
+    notes: Any = "Notes so far."
+    """The reply to a request for notes, or a function from its messages to one. It is None for a model that
+    only takes notes, and answers from its script."""
+    asked_for_notes: list = Field(default_factory=list)
+
     @property
     def _llm_type(self):
         return "scripted"
@@ -62,15 +68,20 @@ class ScriptedModel(BaseChatModel):
         if self.limit and total > self.limit:
             self.refused.append(total)
             raise self.refusal(total, self.limit)
-        if callable(self.script):
+        aside = self.notes is not None and "nostream" in ensure_config().get("tags", ())
+        if aside:
+            self.asked_for_notes.append(list(messages))
+            reply = self.notes(messages) if callable(self.notes) else self.notes
+        elif callable(self.script):
             reply = self.script(messages)
         else:
             reply = self.script.pop(0) if self.script else "Done."
         if isinstance(reply, BaseException):
             raise reply
-        self.requests.append(list(messages))
-        self.tools_seen.append(list(tools))
-        self.counts.append(total)
+        if not aside:
+            self.requests.append(list(messages))
+            self.tools_seen.append(list(tools))
+            self.counts.append(total)
         reply = AIMessage(reply) if isinstance(reply, str) else reply.model_copy()
         if reply.usage_metadata is None and (read := self.report(total)) is not None:
             written = count([reply]) - 3

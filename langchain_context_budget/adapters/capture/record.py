@@ -72,9 +72,9 @@ class Omitted(BaseModel):
     @classmethod
     def of(cls, view: View, unsent: Sequence[Item] = ()) -> Self:
         return cls(
-            quoted=sorted(view.shortened.difference(view.positions)),
+            quoted=sorted(view.quoted.difference(view.positions)),
             looked_up=sorted(view.looked_up),
-            summarized=view.plan.summary_end if view.plan and view.plan.summary else 0,
+            summarized=view.plan.notes[-1].end if view.plan and view.plan.notes else 0,
             unsent=list(unsent),
         )
 

@@ -75,7 +75,9 @@ def target_for(
         provider=provider,
         on_azure="azure_endpoint" in fields,
         # A Bedrock inference profile is named by an ARN, which does not tell the family.
-        rules=rules_for(provider, _first_text(("base_model_id",), fields) or name),
+        rules=rules_for(
+            provider, _first_text(("base_model_id",), fields) or name, _thinks_by_budget(keywords, fields)
+        ),
         profile_limit=limit,
         profile_window=around,
         output_cap=cap,
@@ -244,3 +246,10 @@ def _first_size(names: Sequence[str], *places: object) -> int | None:
                 if type(value := place.get(name)) is int and value > 0:
                     return value
     return None
+
+
+def _thinks_by_budget(keywords: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
+    """Whether Claude has a manual thinking budget. Bedrock's clients pass it on among their extra fields."""
+    extra = (fields.get(name) for name in ("model_kwargs", "additional_model_request_fields"))
+    given = (own.get("thinking") for own in (keywords, fields, *extra) if isinstance(own, Mapping))
+    return any(isinstance(thinking, Mapping) and "budget_tokens" in thinking for thinking in given)

@@ -18,6 +18,8 @@ class Provider:
     strip_stale_reasoning: Callable[[AIMessage, str], AIMessage] | None = None
     """Also asked whichever model the message is going to, which it is given as `<provider>:<model name>`."""
     synthetic_calls: bool = True
+    call_id: str | None = None
+    """The form of id that a call must have, with `{tool}` and `{number}`."""
     refuses_in_a_row: tuple[tuple[type[BaseMessage], type[BaseMessage]], ...] = ()
 
     def serves(self, recipient: str) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.core.budget.limits import Limits
+from langchain_context_budget.core.conversation.marks import PIN_KEY
 from langchain_context_budget.core.conversation.parts import role_of
 from langchain_context_budget.core.errors import env_name
 from langchain_context_budget.core.estimator.calibration import Calibration, EstimatorInput, Verdict
@@ -44,6 +45,13 @@ class Measurement:
     @property
     def fixed(self) -> int:
         return sum(self.system_tokens) + sum(self.tool_tokens)
+
+    def pinned_tokens(self) -> int:
+        shown = self.view.messages
+        stored = [n for n, position in enumerate(self.view.positions) if position is not None]
+        said = [n for n in stored if role_of(shown[n]) == "human"]
+        pins = {*said[:1], *said[-1:], *(n for n in stored if PIN_KEY in shown[n].response_metadata)}
+        return sum(self.message_tokens[n] for n in pins)
 
     def sources(self) -> Sent:
         outputs = sum(compress(self.message_tokens, self.view.is_result))

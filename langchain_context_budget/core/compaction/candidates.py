@@ -1,53 +1,35 @@
 """Turns a choice of steps and passages into a plan, and measures the request that it gives."""
 
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from math import inf
 
+from langchain_context_budget.core.budget.limits import Limits
 from langchain_context_budget.core.budget.meter import Measurement, Meter
 from langchain_context_budget.core.conversation.exchanges import is_output
 from langchain_context_budget.core.conversation.parts import calls_of
-from langchain_context_budget.core.conversation.steps import Step, in_reach, steps_from
+from langchain_context_budget.core.conversation.steps import Step, in_reach
 from langchain_context_budget.core.digests import short_digest
-from langchain_context_budget.core.search.index import Index
 from langchain_context_budget.core.search.prerequisites import Item
-from langchain_context_budget.core.state.plan import Form, Lookup, Plan, ShownStep, Span, joined
+from langchain_context_budget.core.state.plan import Form, Plan, ShownStep, Span, joined
+from langchain_context_budget.core.view.journal import Journal
 from langchain_context_budget.core.view.render import Renderer
 
-
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    """A plan in the making."""
-
-    kept: tuple[ShownStep, ...] = ()
-    summary: str | None = None
-    summary_end: int = 0
-    slides: bool = False
-    lookups: tuple[Lookup, ...] = ()
-
-    def plus(self, kept: Iterable[ShownStep]) -> "Candidate":
-        """A step that is already there is replaced."""
-        by_position = {step.position: step for step in (*self.kept, *kept)}
-        return replace(self, kept=tuple(sorted(by_position.values())))
+# After each miss, a choice is made this much smaller than the miss alone calls for.
+STEPS_DOWN = (0.99, 0.96, 0.85, 0.6, 0.3, 0.0)
 
 
-class CandidateBuilder:
-    """Groups the history into steps once, and measures the request that each candidate gives."""
+class Candidates:
+    """Reads the history once, and measures the request that each draft of a plan gives."""
 
-    def __init__(self, renderer: Renderer, meter: Meter) -> None:
-        self._renderer, self._meter = renderer, meter
-        steps = [step for step in steps_from(renderer.history, 0, renderer.cost) if step.messages]
-        self._by_position = {step.position: step for step in steps}
-        self._starts, self.steps = [*self._by_position], in_reach(steps)
-        self.length = len(renderer.history)
-        self.index = Index(renderer.history, self.length, self._step_at)
+    def __init__(self, renderer: Renderer, meter: Meter, limits: Limits) -> None:
+        self.renderer, self.meter, self.limits = renderer, meter, limits
+        self.journal = Journal(renderer.history, len(renderer.history), renderer.cost)
+        self.steps = in_reach(self.journal.steps)
 
     def step_of(self, item: Item) -> Step:
-        return self._step_at(item.position if isinstance(item, Step) else item.part.position)
-
-    def _step_at(self, position: int) -> Step:
-        return self._by_position[self._starts[bisect_right(self._starts, position) - 1]]
+        return self.journal.step_at(item.position if isinstance(item, Step) else item.part.position)
 
     def kept(self, items: Iterable[Item], merge: bool = False) -> list[ShownStep]:
         whole, spans = set(), defaultdict(list)
@@ -61,24 +43,46 @@ class CandidateBuilder:
             *(self._partly(step, joined(own), merge) for step, own in spans.items() if step not in whole),
         ]
 
-    def measure(self, candidate: Candidate, extends: Plan | None = None) -> Measurement:
+    def measure(self, draft: Plan, extends: Plan | None = None) -> Measurement:
         """A plan that `extends` another edits only the newest step, and so keeps the other's id."""
-        return self._meter.measure(self._renderer.apply(self._plan(candidate, extends), self._by_position))
-
-    def _plan(self, candidate: Candidate, extends: Plan | None) -> Plan:
-        kept = list(candidate.kept)
-        run = _start_of_run(kept, self.steps, self.length)
+        kept, length = draft.kept, self.journal.length
+        end = _start_of_run(kept, self.steps, length)
         # A newest step that is cut is still recent, and so are the whole steps before it.
-        recent = min(run, _start_of_run(kept[:-1], self.steps[:-1], self.steps[-1].position))
-        end = max(run, candidate.summary_end)
+        recent = min(end, _start_of_run(kept[:-1], self.steps[:-1], self.steps[-1].position))
         shown = tuple(step for step in kept if step.position < end)
-        plan = Plan("", shown, end, recent, candidate.summary, candidate.summary_end, slides=candidate.slides)
-        plan_id = extends.id if extends else short_digest((self.length, plan.to_json()))
-        made_at = extends.made_at if extends else self.length
-        return replace(plan, id=plan_id, made_at=made_at, lookups=candidate.lookups)
+        plan = replace(draft, kept=shown, end=end, recent=recent, details=draft.details[:end])
+        if extends:
+            plan = replace(plan, id=extends.id, made_at=extends.made_at)
+        else:
+            plan = replace(
+                plan, id=short_digest((length, plan.steps(), plan.details, len(plan.notes))), made_at=length
+            )
+        return self.meter.measure(self.renderer.apply(plan, None if extends else self.journal))
+
+    def fits(self, draft: Plan) -> bool:
+        return not self.measure(draft).exceeded_limit(self.limits)
+
+    def fit(
+        self, draft: Callable[[float], Plan], room: float, least: Measurement, target: float = inf
+    ) -> tuple[float, Measurement]:
+        """The draft for this room, or for less if its sum was too low. `least` is what no room gives."""
+        for step_down in STEPS_DOWN:
+            measured = self.measure(draft(room))
+            excess = max(self._excess(measured), measured.total - target)
+            if excess <= 0 or (not step_down and not measured.exceeded_limit(self.limits)):
+                return room, measured
+            room *= step_down * max(1 - excess / max(measured.total - least.total, 1), 0)
+        return 0, least
+
+    def _excess(self, measured: Measurement) -> int:
+        limits, zones = self.limits, measured.zones(self.limits)
+        over = [(zones.recent, limits.recent), (zones.historical, limits.historical)]
+        return max(
+            used - cap for used, cap in [(measured.total + measured.margin, limits.budget), *over] if cap
+        )
 
     def _partly(self, step: Step, spans: tuple[Span, ...], merge: bool) -> ShownStep:
-        history, at = self._renderer.history, step.position
+        history, at = self.renderer.history, step.position
         if merge and (calls_of(step.messages[0]) or is_output(history, at) or is_output(history, at + 1)):
             return ShownStep(at, Form.MERGED, spans)
         if spans == tuple(Span.of(part.passage()) for part in step.parts):

@@ -1,27 +1,33 @@
-"""Makes a new plan. The policy only ranks; fit and validity are settled here."""
+"""Makes a new plan. The policy only chooses; fit and validity are settled here."""
 
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import accumulate
+from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from langchain_context_budget.core.bisection import largest
-from langchain_context_budget.core.budget.limits import Limits
-from langchain_context_budget.core.budget.meter import RECENT_SHARE, Measurement, Meter
-from langchain_context_budget.core.compaction.candidates import Candidate, CandidateBuilder
+from langchain_context_budget.core.budget.meter import RECENT_SHARE, Measurement
+from langchain_context_budget.core.compaction.candidates import Candidates
+from langchain_context_budget.core.compaction.choice import Choice, Old
 from langchain_context_budget.core.compaction.directives import directives
-from langchain_context_budget.core.compaction.fill import Filler
+from langchain_context_budget.core.compaction.notes import Notebook, UselessNotesError
 from langchain_context_budget.core.compaction.policy import Compaction, CompactionSettings, Selection, Writer
-from langchain_context_budget.core.compaction.required import Required
+from langchain_context_budget.core.compaction.ranking import Ranked
+from langchain_context_budget.core.compaction.required import Cuttable, fit_required
 from langchain_context_budget.core.conversation.steps import Step, pinned
 from langchain_context_budget.core.errors import BudgetExceededError, env_name
-from langchain_context_budget.core.state.plan import LAYOUT, Plan, ShownStep
-from langchain_context_budget.core.view.render import Renderer
+from langchain_context_budget.core.state.plan import Plan, ShownStep
 
+FALLBACK = "excerpts"
 # After a very large newest step, older ones still get this share of their usual fill.
 BESIDE_NEWEST = 0.66
+# Notes and instructions may pass the target, up to this share of all the room that is free.
+MOST_SHARE = 0.8
+# A journal may miss its sum by this share before it is chosen again.
+TOLERANCE = 0.2
 # An exact count can show that a compaction was too shallow; the next try starts from that count.
 TRIES = 3
 
@@ -36,153 +42,194 @@ class CompactionResult:
     fallback_at: str | None = None
 
 
+class _Base(NamedTuple):
+    """A request with the pins and the recent steps, and the room that it leaves for older ones."""
+
+    plan: Plan
+    measured: Measurement
+    recent: Sequence[Step]
+    room: int
+    most: float
+
+
+@dataclass(frozen=True, slots=True)
 class Compactor:
     """Fits the required steps, adds the recent ones, and lets the policy fill the room that is left."""
 
-    def __init__(
-        self,
-        renderer: Renderer,
-        meter: Meter,
-        limits: Limits,
-        settings: CompactionSettings,
-        writer: Callable[[Any], Writer],
-        present: int | None = None,
-    ) -> None:
-        """A compaction that was asked for takes its share of the `present` tokens, if the room is larger."""
-        self._meter, self._limits, self._settings, self._present = meter, limits, settings, present
-        self._has_tools, self._writer = renderer.has_tools, writer
-        self._candidates = CandidateBuilder(renderer, meter)
-        self._required = Required(self._candidates, meter, limits, settings.compact_to)
+    candidates: Candidates
+    settings: CompactionSettings
+    notebook: Notebook
+    writer: Callable[[Any], Writer]
+    ceiling: float = inf
+    """The size of which `compact_to` is a share, if that is less than the budget."""
+    is_asked: bool = False
 
     def compact(
-        self, measured: Measurement, recount: Callable[[Measurement], Measurement], stored: Plan | None
+        self, measured: Measurement, recount: Callable[[Measurement], Measurement]
     ) -> CompactionResult:
-        # A plan of an older layout fails its check whatever the history, so its summary is still good.
-        older = (
-            stored if stored and stored.layout < LAYOUT and stored.end <= self._candidates.length else None
-        )
-        for _ in range(TRIES if self._candidates.steps else 0):
-            plan = measured.view.plan
-            result = self._replan(
-                plan, plan or older, slides=bool(plan and plan.slides and not self._present)
-            )
-            if not (measured := recount(result.measured)).exceeded_limit(self._limits):
+        limits, previous = self.candidates.limits, measured.view.plan
+        for _ in range(TRIES if self.candidates.steps else 0):
+            result = self._replan(previous, slides=bool(previous and previous.slides and not self.is_asked))
+            if not (measured := recount(result.measured)).exceeded_limit(limits):
                 return replace(result, measured=measured)
         raise BudgetExceededError(
             f"the request needs {measured.total:,} tokens and a margin of {measured.margin:,} with nothing "
-            f"left to trim, but {self._limits.explain()}. Shorten the system prompt or raise "
-            f"{env_name('window')}.{measured.estimate_hint(self._limits)}"
+            f"left to trim, but {limits.explain()}. Shorten the system prompt or raise "
+            f"{env_name('window')}.{measured.estimate_hint(limits)}"
         )
 
-    def _replan(self, previous: Plan | None, notes: Plan | None, slides: bool) -> CompactionResult:
-        steps, policy = self._candidates.steps, self._settings.policy
-        pins = pinned(steps, self._settings.pin_first)
-        base, measured = self._required.fit(pins)
-        if not (slides or self._present) and (extended := self._extend(previous, base.kept[-1])):
-            return CompactionResult(extended, policy.name)
-        base, measured = self._add_directives(replace(base, slides=slides), measured, pins)
-        held = {kept.position for kept in base.kept}
-        recent, base, measured, room = self._add_recent(base, measured, pins)
-        if not (old := tuple(step for step in steps[: -len(recent)] if step.position not in held)):
-            return CompactionResult(measured, policy.name)
+    def _replan(self, previous: Plan | None, slides: bool) -> CompactionResult:
+        candidates, settings, notes = self.candidates, self.settings, self.notebook.notes
+        pins, name = pinned(candidates.steps, settings.pin_first), settings.policy.name
+        required, measured = fit_required(candidates, pins)
+        if not (slides or self.is_asked) and (extended := self._extend(previous, required)):
+            return CompactionResult(extended, name)
+        # Notes stay with the plan even while there is no room to show them.
+        base = self._add_recent(
+            replace(required, slides=slides, notes=notes, hidden_notes=len(notes)), measured, pins
+        )
+        held = {kept.position for kept in base.plan.kept}
+        if not (old := tuple(step for step in candidates.steps if step.position not in held)):
+            return CompactionResult(base.measured, name)
         compaction = Compaction(
             old=old,
-            recent=tuple(recent),
+            recent=tuple(base.recent),
             pinned=tuple(pins),
-            room=room,
-            count=self._meter.count,
-            has_tools=self._has_tools,
-            can_merge=True,
-            summary=notes.summary if notes else None,
-            summary_end=notes.summary_end if notes else 0,
-            writer=self._writer,
-            in_force_tools=self._settings.in_force_tools,
-            focus=self._settings.focus,
+            room=base.room,
+            count=candidates.meter.count,
+            summary="\n".join(note.text for note in notes) or None,
+            summary_end=notes[-1].end if notes else 0,
+            writer=self.writer,
+            in_force_tools=settings.in_force_tools,
+            focus=settings.focus,
         )
-
-        def filled(selection: Selection) -> Measurement:
-            ends = (step.position for step in steps if step.position == selection.summary_end)
-            end = next(ends, recent[0].position)
-            return Filler(self._candidates, self._limits, compaction).fill(selection, base, measured, end)
-
+        error: Exception | None
         try:
             # A sliding plan would undo on the next call what was asked for.
-            if (selection := policy.select(compaction)).slide and not (slides or self._present):
-                return self._replan(previous, notes, slides=True)
-            return CompactionResult(filled(selection), policy.name)
-        except Exception as error:
+            if (selection := settings.policy.select(compaction)).slide and not (slides or self.is_asked):
+                return self._replan(previous, slides=True)
+            fill = self._journal if selection.journal or required.details else self._ranking
+            measured, error = fill(base, compaction, selection, previous), self.notebook.error
+        except Exception as failure:
+            measured, error = self._journal(base, compaction, Selection(journal=True), previous), failure
+        if error:
             # Only the class and the place are reported, since an error's text can quote the conversation.
-            fallback, cause = self._settings.fallback, f"{policy.name}:{type(error).__name__}"
-            # Notes that were written earlier are the one thing that the history cannot give back.
-            fits = compaction.summary and 2 * compaction.count(compaction.summary) < room
-            summary = compaction.summary if fits else None
-            selection = replace(
-                fallback.select(compaction), summary=summary, summary_end=compaction.summary_end
+            return CompactionResult(measured, FALLBACK, f"{name}:{type(error).__name__}", _place_of(error))
+        return CompactionResult(measured, name)
+
+    def _journal(
+        self, base: _Base, compaction: Compaction, selection: Selection, previous: Plan | None
+    ) -> Measurement:
+        notebook, old = self.notebook, Old(self.candidates, compaction, previous)
+        used = notebook.within(base.most)[1] + notebook.usual_tokens * bool(selection.writer)
+        first = Choice(old, base.room - used, base.most - used, selection.share)
+        if selection.writer:
+            notebook.take(selection.writer, first, compaction.pinned, compaction.focus)
+        total = min(first.tokens + notebook.within(base.most)[1], base.most)
+
+        def draft(room: float) -> Plan:
+            (hidden, tokens), choice = notebook.within(room), first
+            if first.tokens + tokens > room:
+                choice = Choice(old, room - tokens, room - tokens, selection.share)
+                if selection.writer:
+                    notebook.owe(choice)
+            return replace(
+                choice.plan(base.plan), notes=notebook.notes, hidden_notes=hidden, owed=notebook.owed
             )
-            return CompactionResult(filled(selection), fallback.name, cause, _place_of(error))
 
-    def _extend(self, previous: Plan | None, newest: ShownStep) -> Measurement | None:
+        target = base.measured.total + max(base.room, total) * (1 + TOLERANCE)
+        return self.candidates.fit(draft, total, base.measured, target)[1]
+
+    def _ranking(
+        self, base: _Base, compaction: Compaction, selection: Selection, _: Plan | None
+    ) -> Measurement:
+        plan, least = replace(base.plan, notes=(), hidden_notes=0), base.measured
+        if summary := selection.summary:
+            if not isinstance(summary, str) or compaction.count(summary) > compaction.room:
+                raise UselessNotesError
+            starts = (
+                step.position for step in self.candidates.steps if step.position == selection.summary_end
+            )
+            end = next(starts, base.recent[0].position)
+            plan = replace(plan, notes=(self.notebook.note(summary, 0, end, self.candidates.journal.length),))
+            if (least := self.candidates.measure(plan)).exceeded_limit(self.candidates.limits):
+                raise UselessNotesError
+        target = base.measured.total + min(selection.share, 1) * compaction.room
+        ranked = Ranked(self.candidates, compaction, selection, target - least.total)
+        target = max(target, least.total + min(2 * ranked.needed, base.most))
+        return self.candidates.fit(lambda room: plan.plus(ranked.within(room)), ranked.tokens, least, target)[
+            1
+        ]
+
+    def _extend(self, previous: Plan | None, required: Plan) -> Measurement | None:
         """Where only the newest step is over its zone, cutting it is enough and the cache survives."""
-        if not newest.form or self._limits.recent is None:
+        candidates, limits = self.candidates, self.candidates.limits
+        if required.details or not required.kept[-1].form or limits.recent is None:
             return None
-        before, candidates = previous or Plan("", (), 0, 0), self._candidates
+        before = previous or Plan()
         shown = [step for step in candidates.steps if step.position >= before.end]
-        if not shown or any(n > self._limits.budget for n in accumulate(s.tokens for s in shown[:-1])):
+        if not shown or any(
+            n > min(limits.budget, self.ceiling) for n in accumulate(s.tokens for s in shown[:-1])
+        ):
             return None
-        candidate = Candidate(before.kept, before.summary, before.summary_end, lookups=before.lookups)
-        candidate = candidate.plus([*candidates.kept(shown), newest])
+        draft = before.plus([*candidates.kept(shown), required.kept[-1]])
         # The server's count is shared out over a request, so the same cut can weigh more in this one.
-        if candidates.measure(candidate).exceeded_limit(self._limits) == "recent_zone":
-            candidate = self._required.refit(candidate)
-        measured = candidates.measure(candidate, previous)
-        return None if measured.exceeded_limit(self._limits) else measured
+        if candidates.measure(draft).exceeded_limit(limits) == "recent_zone":
+            newest = Cuttable(shown[-1:], candidates, digest=True)
+            draft = draft.plus(newest.within(newest.most(draft)))
+        measured = candidates.measure(draft, previous)
+        return None if measured.exceeded_limit(limits) else measured
 
-    def _add_directives(
-        self, required: Candidate, measured: Measurement, pins: Sequence[Step]
-    ) -> tuple[Candidate, Measurement]:
-        candidates, limits = self._candidates, self._limits
-        free = min(limits.budget - measured.margin - measured.total, limits.historical or limits.budget)
-        if not (kept := directives(candidates, [*pins, candidates.steps[-1]], free, self._meter.cost)):
-            return required, measured
-        count = largest(
-            0, len(kept), lambda n: not candidates.measure(required.plus(kept[:n])).exceeded_limit(limits)
+    def _add_recent(self, required: Plan, measured: Measurement, pins: Sequence[Step]) -> _Base:
+        """Adds what the provider acts on and the recent steps, and works out the room for the policy."""
+        candidates, steps, limits = self.candidates, self.candidates.steps, self.candidates.limits
+        if required.details:
+            left = int(self.settings.compact_to * (limits.budget - measured.margin - measured.total))
+            return _Base(required, measured, steps[-1:], left, left)
+        free: float = min(
+            limits.budget - measured.margin - measured.total, limits.historical or limits.budget
         )
-        return (wider := required.plus(kept[:count])), candidates.measure(wider)
-
-    def _add_recent(
-        self, required: Candidate, measured: Measurement, pins: Sequence[Step]
-    ) -> tuple[list[Step], Candidate, Measurement, int]:
-        """The recent steps, the candidate with them, its measurement, and the room left for the policy."""
-        steps, limits = self._candidates.steps, self._limits
-        fill = 1.0 if required.slides else self._settings.compact_to
+        if acted_on := directives(candidates, [*pins, steps[-1]], free):
+            count, measured = candidates.fit(
+                lambda n: required.plus(acted_on[: int(n)]), len(acted_on), measured
+            )
+            required = required.plus(acted_on[: int(count)])
+        fill = 1.0 if required.slides else self.settings.compact_to
         newest = _tokens_from(measured, steps[-1].position)
         most, held = limits.budget - measured.margin, measured.total - newest
-        ceiling = min(most, self._present or most)
+        span = max(min(most, self.ceiling) - held, 1)
+        free = min(most - measured.total, span)
+        target = max(held + fill * span, measured.total + BESIDE_NEWEST * fill * free)
         # Zones shrink in step, or the recent one would leave the policy no room.
-        zone_fill = fill * max(ceiling - held, 1) / max(most - held, 1)
-        target = max(
-            held + fill * (ceiling - held), measured.total + BESIDE_NEWEST * fill * (ceiling - measured.total)
-        )
-        older = held - measured.fixed
+        zone_fill, older = fill * span / max(most - held, 1), held - measured.fixed
         historical = limits.historical and older + zone_fill * max(limits.historical - older, 0)
         if limits.recent is not None:
             share = zone_fill * limits.recent
         else:
             share = target - measured.fixed - historical if historical else RECENT_SHARE * (target - held)
-        room, count = 0 if required.slides else min(share - newest, target - measured.total), 1
-        while count < len(steps) and (room := room - steps[-count - 1].tokens) >= 0:
-            count += 1
 
-        def candidate(count: int) -> Candidate:
-            return required.plus(self._candidates.kept(s for s in steps[-count:-1] if s not in pins))
+        @cache
+        def recent(room: float) -> Sequence[Step]:
+            count = 1
+            while count < len(steps) and (room := room - steps[-count - 1].tokens) >= 0:
+                count += 1
+            return steps[-count:]
 
-        count = largest(1, count, lambda n: not self._candidates.measure(candidate(n)).exceeded_limit(limits))
-        measured = self._candidates.measure(candidate(count))
-        room = target - measured.total
-        if historical:
-            before = measured.total - measured.fixed - _tokens_from(measured, steps[-count].position)
-            room = min(room, historical - before)
-        return steps[-count:], candidate(count), measured, max(int(room), 0)
+        def draft(room: float) -> Plan:
+            return required.plus(ShownStep(step.position) for step in recent(room)[:-1] if step not in pins)
+
+        wanted = 0 if required.slides else min(share - newest, target - measured.total)
+        taken, wider = candidates.fit(
+            draft, wanted, candidates.measure(required) if required.notes else measured
+        )
+        room, hard = target - wider.total, MOST_SHARE * free - (wider.total - measured.total)
+        if historical and limits.historical:
+            before = wider.total - wider.fixed - _tokens_from(wider, recent(taken)[0].position)
+            room, hard = min(room, historical - before), min(hard, MOST_SHARE * limits.historical - before)
+        room = max(room, 0)
+        return _Base(
+            draft(taken), wider, recent(taken), int(room), room if self.is_asked else max(hard, room)
+        )
 
 
 def _tokens_from(measured: Measurement, position: int) -> int:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from langchain_context_budget.core.compaction.candidates import CandidateBuilder
+from langchain_context_budget.core.compaction.candidates import Candidates
 from langchain_context_budget.core.compaction.truncate import head_and_tail
 from langchain_context_budget.core.conversation.server_state import loaded_tools
-from langchain_context_budget.core.conversation.steps import Cost, Step
+from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.state.plan import ShownStep
 
 # Some agents add a system message on every turn, so only the newest get this share of the free room.
@@ -14,7 +14,7 @@ DIRECTIVE_SHARE = 0.4
 RESULT_CHARACTERS, RESULT_TOKENS = 200, 100
 
 
-def directives(candidates: CandidateBuilder, held: Sequence[Step], free: int, cost: Cost) -> list[ShownStep]:
+def directives(candidates: Candidates, held: Sequence[Step], free: float) -> list[ShownStep]:
     """Newest first, less those that a later one repeats and those that are `held` already."""
     kept, seen, room = [], set[str](), DIRECTIVE_SHARE * free
     for step in reversed(candidates.steps):
@@ -23,7 +23,10 @@ def directives(candidates: CandidateBuilder, held: Sequence[Step], free: int, co
             given = {str(step.messages[0].content)}
         if not given <= seen and step not in held:
             loading = [m for n, m in enumerate(step.messages) if n == 0 or loaded_tools(m)]
-            tokens = min(step.tokens, cost(loading) + RESULT_TOKENS * (len(step.messages) - len(loading)))
+            tokens = min(
+                step.tokens,
+                candidates.meter.cost(loading) + RESULT_TOKENS * (len(step.messages) - len(loading)),
+            )
             if tokens > room:
                 continue
             room -= tokens

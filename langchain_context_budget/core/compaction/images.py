@@ -2,31 +2,28 @@
 
 from dataclasses import replace
 
-from langchain_context_budget.core.budget.meter import Measurement, Meter
-from langchain_context_budget.core.compaction.candidates import Candidate, CandidateBuilder
+from langchain_context_budget.core.budget.meter import Measurement
+from langchain_context_budget.core.compaction.candidates import Candidates
 from langchain_context_budget.core.compaction.compactor import CompactionResult
 from langchain_context_budget.core.conversation.parts import Passage, with_texts
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.errors import BudgetExceededError
 from langchain_context_budget.core.state.plan import Form, Plan, ShownStep
-from langchain_context_budget.core.view.render import Renderer
 
 
-def fewer_images(
-    renderer: Renderer, meter: Meter, refused: Measurement, limit: int | None
-) -> CompactionResult:
+def fewer_images(candidates: Candidates, refused: Measurement, limit: int | None) -> CompactionResult:
     """Keeps half of the limit, so that the next refusal is far off and the limit need not be remembered."""
-    candidates, plan = CandidateBuilder(renderer, meter), refused.view.plan or Plan("", (), 0, 0)
+    plan = refused.view.plan or Plan()
     steps = {step.position: step for step in candidates.steps}
     kept = [*plan.kept, *(ShownStep(position) for position in steps if position >= plan.end)]
-    shown = {steps[k.position]: _passages(steps[k.position], k) for k in kept if k.form != Form.MERGED}
+    shown = {steps[k.position]: _passages(steps[k.position], k) for k in kept if k.form <= Form.IN_PLACE}
     media = [(step, p) for step in shown for p in shown[step] if p.part.kind == "media" and p.end]
     # Anthropic counts documents too, but they go only if there is no image to go.
     images = [(step, p) for step, p in media if "image" in p.part.text] or media
     if not images:
         raise BudgetExceededError("the server takes fewer images, but none can be left out. Send fewer.")
     newest = candidates.steps[-1]
-    # Where our count is within the stated limit, the server counts otherwise, and halving finds out how.
+    # We are under the server's limit by our own count, so halve the images until it accepts.
     most = limit if limit and limit < len(images) else len(images) // 2
     keep = max(most // 2, min(sum(step is newest for step, _ in images), most))
     gone = dict.fromkeys(images[: len(images) - keep])
@@ -36,8 +33,7 @@ def fewer_images(
         step.position for step in changed - {newest} if any(with_texts(m, {}) is m for m in step.messages)
     }
     left = (p._replace(end=0) if (step, p) in gone else p for step in changed for p in shown[step])
-    before = Candidate(tuple(kept), plan.summary, plan.summary_end, plan.slides, plan.lookups)
-    after = before.plus(candidates.kept(left))
+    after = plan.plus([*kept, *candidates.kept(left)])
     after = replace(after, kept=tuple(step for step in after.kept if step.position not in leaving))
     return CompactionResult(candidates.measure(after), "oldest_images")
 

@@ -24,6 +24,10 @@ class Writer:
     """
     follow_up_end: int = 0
     """The model then sees the steps before this position."""
+    append: Callable[[Sequence[BaseMessage], str], str] | None = None
+    """As `follow_up`, after the system prompt and these messages. Both give no text for a tool call."""
+    may_ask: bool = True
+    """False where `ask` would take messages past later middleware, such as a redactor."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,10 +43,6 @@ class Compaction:
     """Tokens to fill."""
     count: Callable[[str], int]
     """The tokens in a text, by this thread's calibration."""
-    has_tools: bool
-    """False where any tool output must be arriving as user messages."""
-    can_merge: bool
-    """Whether `Selection.merge` has any effect. It always has."""
     summary: str | None
     summary_end: int
     """The summary that is shown now, if any, covers the steps before this position."""
@@ -52,6 +52,11 @@ class Compaction:
     """The tools whose results the user wants kept whole."""
     focus: str = ""
     """What to keep, in the words of whoever asked for this compaction."""
+
+    @property
+    def steps(self) -> list[Step]:
+        """The old, the recent and the pinned, in order."""
+        return sorted({*self.old, *self.recent, *self.pinned}, key=lambda step: step.position)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +75,10 @@ class Selection:
     """The position of the step that the summary stops at, if that is not the first recent one."""
     share: float = 1.0
     """How much of the room to fill, counting what the engine adds to the kept items."""
+    journal: bool = False
+    """Account for every old step in a journal, in place of `keep` and `summary`."""
+    writer: Writer | None = None
+    """Takes notes on what the journal cannot keep."""
 
 
 Answer = Selection | Iterable[Step | Passage]
@@ -98,8 +107,6 @@ class CompactionSettings:
     """The settings that a compaction follows."""
 
     policy: ResolvedPolicy
-    fallback: ResolvedPolicy
-    """Stands in for a policy that fails."""
     compact_to: float
     pin_first: bool
     in_force_tools: frozenset[str]

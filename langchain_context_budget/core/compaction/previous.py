@@ -1,14 +1,16 @@
 """Finds the request that a summary can be asked for at the price of a cache read."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.core.budget.limits import Limits
 from langchain_context_budget.core.budget.meter import Measurement
 from langchain_context_budget.core.request import Request
 from langchain_context_budget.core.state.stamp import Stamp
 
-INSTRUCTION_TOKENS = 130
+INSTRUCTION_TOKENS = 200
 # With more steps than this left off, the summary would miss too much.
 MOST_LEFT_OFF = 6
 
@@ -16,7 +18,7 @@ MOST_LEFT_OFF = 6
 class Previous(NamedTuple):
     """The previous request and its reply, less any last steps that leave no room for an instruction."""
 
-    request: Request
+    messages: Sequence[BaseMessage]
     end: int
     """The position of the first step that it lacks."""
 
@@ -33,5 +35,5 @@ def previous_request(
         if start and tokens + measured.margin * tokens // measured.total <= limits.budget:
             # A template may have put messages of its own among those of the view.
             end = next((n for n, sent in enumerate(request.messages) if sent is view.messages[start]), start)
-            return Previous(replace(request, messages=request.messages[:end]), view.positions[start] or 0)
+            return Previous(request.messages[:end], view.positions[start] or 0)
     return None

@@ -1,14 +1,21 @@
 """Cuts texts to their head and tail so that they share an allowance fairly."""
 
+import re
 from collections.abc import Sequence
+from itertools import accumulate, islice
 
 from langchain_context_budget.core.conversation.headings import Headings
+from langchain_context_budget.core.conversation.outcomes import line_around
 from langchain_context_budget.core.conversation.parts import Part, Passage
+from langchain_context_budget.core.conversation.vocabulary import ALARMS, FAILURE
 
 # Enough to tell what a result was.
 LEAST_CHARACTERS = 48
 HEAD_SHARE = 0.6
 HEADING_REACH = 20_000
+# So many lines of failure are kept from the middle of a result, and so far is it searched for them.
+MOST_ALARMS, ALARM_REACH = 5, 2_000_000
+_ALARM = re.compile("|".join(f"{word}|{word.title()}|{word.upper()}" for word in ALARMS))
 
 
 def fair_level(sizes: Sequence[int], allowance: float) -> float:
@@ -48,4 +55,18 @@ def head_and_tail(part: Part, characters: float) -> list[Passage]:
     above = Headings(text[max(tail - HEADING_REACH, 0) : tail + 1]) if tail < len(text) else Headings("")
     shift = max(tail - HEADING_REACH, 0)
     headings = [part.passage(shift + a, shift + b) for a, b in above.above(tail - shift)]
-    return [part.passage(0, head), *headings, part.passage(tail)]
+    alarms = [part.passage(*line) for line in _alarms(text, head, tail)] if part.role == "tool" else []
+    # Errors in the middle are shown as far as they take no more than a quarter of the room.
+    fitting = [
+        line
+        for line, n in zip(alarms, accumulate(p.end - p.start for p in alarms), strict=True)
+        if 4 * n < characters
+    ]
+    head = max(head - sum(p.end - p.start for p in fitting), LEAST_CHARACTERS)
+    return [part.passage(0, head), *fitting, *headings, part.passage(tail)]
+
+
+def _alarms(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    found = islice(_ALARM.finditer(text, start, min(end, start + ALARM_REACH)), 200)
+    lines = dict.fromkeys(line_around(text, *hit.span()) for hit in found)
+    return [line for line in lines if FAILURE.search(text, *line)][:MOST_ALARMS]

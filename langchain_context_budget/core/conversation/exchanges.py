@@ -5,19 +5,20 @@ An exchange is a request and everything up to the next one. Its closing reply is
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.parts import calls_of, role_of
 from langchain_context_budget.core.conversation.steps import Step, step_at
+from langchain_context_budget.core.conversation.vocabulary import OUTPUT_LABEL
 
 Messages = History | Sequence[BaseMessage]
 
 # An agent without tools writes its action last: a fenced block, a tag, or ReAct's `Action Input:` line.
 _SHELL_BLOCK = re.compile(r"```\w*(?:sh|shell|command|console)\w*\n")
 _ACTION_END = re.compile(r"(?:```|</\w+>|Action Input:.*)\s*\Z")
-_OUTPUT_LABEL = re.compile(r"\s*(?:<\w+>|\[?(?i:observation|output|result|exit ?code|execution result)\b)")
 
 
 def is_output(messages: Messages, at: int) -> bool:
@@ -25,6 +26,15 @@ def is_output(messages: Messages, at: int) -> bool:
     return (
         _answers_action(messages, at) and sum(_answers_action(messages, at + n) for n in (-4, -2, 2, 4)) > 1
     )
+
+
+def written_call(messages: Messages, at: int) -> dict[str, Any] | None:
+    """The action that this reply ends in, as a call, if the next message is its output."""
+    if not is_output(messages, at + 1):
+        return None
+    action = (text := _text(messages[at]))[action_start(text) :].strip()
+    command = action.partition("\n")[2].removesuffix("```").strip() if action.startswith("```") else action
+    return {"id": None, "name": "command", "args": command}
 
 
 def is_request(messages: Messages, at: int) -> bool:
@@ -69,7 +79,7 @@ def _answers_action(messages: Messages, at: int) -> bool:
     # The plain tests spare every turn of a chat the pattern.
     if not ((end.endswith(("```", ">")) or "Action Input:" in end) and _ACTION_END.search(end)):
         return False
-    return bool(_OUTPUT_LABEL.match(_text(messages[at])) or _SHELL_BLOCK.match(reply, action_start(reply)))
+    return bool(OUTPUT_LABEL.match(_text(messages[at])) or _SHELL_BLOCK.match(reply, action_start(reply)))
 
 
 def _text(message: BaseMessage) -> str:

@@ -6,14 +6,10 @@ from bisect import bisect_right
 
 from cachetools import FIFOCache, cached
 
+from langchain_context_budget.core.conversation.vocabulary import SOURCE
+
 HEADING_CHARACTERS = 160
 
-_SOURCE = re.compile(
-    r"^(?:[ *#-]*(?i:source|title|url|link|file|filename|path|document|doc|from|subject|id)\**(?: ?\d+)?\**:"
-    r"|<(?:doc|document|source|file|result|article)\b|==> |diff --git |(?:-{3,}|={3,}) *\w|\[\d+\] "
-    r"|(?i:document|result|source) #?\d+\b).*",
-    re.MULTILINE,
-)
 # A class, or a Markdown heading. One `#` alone is more often a comment.
 _SECTION = re.compile(
     r"^(?: *\d+[\t:-])?(?:class \w|#{2,6} \S).*|(?:\A|(?<=\n\n))# \S.*(?=\n\n)", re.MULTILINE
@@ -21,7 +17,8 @@ _SECTION = re.compile(
 _FUNCTION = re.compile(
     r"^(?: *\d+[\t:-])?[ \t]*(?:(?:export|async|pub) )*(?:def|function|func|fn) .*", re.MULTILINE
 )
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}]')
+# A string may be cut off, and searching again from each quote inside it would take quadratic time.
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}]')
 _FIRST_FIELD = re.compile(r'\{\s*"[^"]*":\s*(?:"(?:[^"\\]|\\.){0,80}"?|[\w.-]+|)')
 
 Offsets = tuple[int, int]
@@ -58,7 +55,7 @@ class Headings:
 def _outline(text: str) -> tuple[list[tuple[int, tuple[int, ...]]], list[list[Offsets]]]:
     """Cached, since every compaction and lookup reads the same results again."""
     records = _records(text) if text[:20].lstrip().startswith(("[{", "{", "[\n")) else []
-    patterns = () if records else (_SOURCE, _SECTION, _FUNCTION)
+    patterns = () if records else (SOURCE, _SECTION, _FUNCTION)
     return records, [[match.span() for match in pattern.finditer(text)] for pattern in patterns]
 
 

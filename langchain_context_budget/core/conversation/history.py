@@ -32,3 +32,6 @@ class History:
 
     def since(self, position: int) -> Sequence[BaseMessage]:
         return self._messages[position + self._skipped :]
+
+    def until(self, position: int) -> Sequence[BaseMessage]:
+        return self._messages[self._skipped : position + self._skipped]

@@ -5,25 +5,26 @@ since that would break the prompt cache.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from langchain_context_budget.core.conversation.parts import Part, argument_text
+from langchain_context_budget.core.conversation.parts import Part, argument_text, arguments_of
 
 RECALL_TOOL = "recall_context"
 NOT_RUN = "This call was not run."
 OPENING = "[The conversation continues.]"
 CONTINUED = "[continued]"
 GAP = "[...]"
-# A journal has a hundred gaps, so it uses the shorter mark.
+# Shorter than GAP, for the many cuts in a journal.
 BREAK = "…"
 LOOK_UP = "[Automatic lookup for the next message]"
-SEE_OTHER_RESULT = "[See the first result of this step.]"
+SEE_JOURNAL = "[See the journal.]"
+SEE_NEXT_MESSAGE = "[See the next user message.]"
+GO_ON = "[Automatic message, not from the user] Go on."
 HINT_CHARACTERS = 100
 
 _REFERENCE = re.compile(r"\s*#?(\d{1,9})(?:\s*-\s*#?(\d{1,9}))?\s*", re.ASCII)
 _LOOKALIKE = re.compile(r"\[(?=#\d)")
-_LINE_BREAK = re.compile(r"\s*[^\S \t]\s*")
 
 
 def own_id(position: int, suffix: object) -> str:
@@ -56,83 +57,72 @@ def cut(part: Part, characters: int, recall: bool) -> str:
     return f"[#{part.position + 1}: {escape_labels(what)} left out{_remedy(recall and part.role != 'ai')}]"
 
 
+def too_large(position: int, what: str, recall: bool) -> str:
+    """Heads the digest that stands in a result's own place."""
+    return f"[#{position + 1} is too large to show whole, so this is {what}{_remedy(recall)}]"
+
+
 def cut_arguments(position: int, characters: int) -> str:
     """Ends the result of a call whose arguments are shortened."""
     return f"[#{position + 1}: the tool received {characters:,} more characters of arguments than shown]"
 
 
-def journal_heading(recall: bool) -> str:
-    return (
-        "Earlier steps in brief, oldest first. Many are left out, and those may have changed what is shown."
-        f"{_full_text(recall)}"
-    )
+def journal_heading(recall: bool, complete: bool) -> str:
+    """`complete` says that the journal accounts for every step."""
+    remedy = f" {RECALL_TOOL} reads or searches what is not shown." * recall
+    if complete:
+        return f"[Journal of every earlier step, oldest first. All of these were done already.{remedy}]"
+    return f"[Earlier steps in brief. Many are left out, and those may have changed what is shown.{remedy}]"
 
 
 def lookup_heading(recall: bool) -> str:
-    return (
-        f"[Quoted automatically from earlier, oldest first, with gaps. Not new requests.{_full_text(recall)}]"
-    )
+    remedy = f" {RECALL_TOOL}(ref=N) gives one in full." * recall
+    return f"[Quoted automatically from earlier, oldest first, with gaps. Not new requests.{remedy}]"
 
 
 def media_again(position: int) -> str:
     return f"[#{position + 1} had this attached]"
 
 
-def speaker(role: str, author: str | None) -> str:
-    return {"ai": hints([author or "you"]), "human": "user"}.get(role, role)
+def speaker(role: str, name: str | None) -> str:
+    if role == "ai":
+        return brief(name or "you")
+    return {"human": "user"}.get(role, role) + (f" {brief(name)}" if name else "")
 
 
-def caller(tool: str | None, author: str | None) -> str:
-    """Several agents may share a history, so a reply's author is named if it has one."""
-    return hints([f"{author} called {tool}" if author else tool or ""])
+def called(call: Mapping[str, Any], author: str | None = None, whole: bool = False) -> str:
+    """A call on one line, short arguments first. Several agents may share a history, so it has its author."""
+    texts = {name: argument_text(value) for name, value in arguments_of(call).items()}
+    shown = sorted(((name, text if whole else brief(text)) for name, text in texts.items()), key=_length)
+    listed = shown[0][1] if len(shown) == 1 else ", ".join(f"{name}={text}" for name, text in shown)
+    return escape_labels(f"{f'{brief(author)} called ' if author else ''}{call['name']}({listed})")
 
 
-def entry(first: int, last: int, source: str, calls: Sequence[str], ending: str) -> str:
-    """Heads a passage or a result in a journal. Several calls that ended alike share one."""
-    listed = f": {'; then '.join(calls)}" if any(calls) else ""
-    times = f" x{len(calls)}" if len(calls) > 1 else ""
-    return f"[#{references(first, last + 1)} {source}{times}{listed}{f' -> {ending}' if ending else ''}]"
+def label(position: int, source: str, *remarks: str | None) -> str:
+    """Heads an entry of a journal."""
+    said = "; ".join(filter(None, remarks))
+    return f"[#{position + 1} {source}{' -> ' * bool(said)}{said}]"
 
 
-def arguments(values: Iterable[Any]) -> str:
-    """A call's arguments in brief."""
-    return hints(map(_brief, values))
+def outdated(changed: int | None, repeated: int | None) -> str | None:
+    if changed:
+        return f"may be outdated: #{changed + 1} changed it later"
+    return f"called again at #{repeated + 1}" if repeated else None
 
 
-def _brief(value: Any) -> str:
-    """In a long record, the short fields are the ones that say what it was about."""
-    if len(text := argument_text(value)) <= HINT_CHARACTERS or not isinstance(value, dict):
-        return text
-    return ", ".join(sorted((f"{key}={argument_text(own)}" for key, own in value.items()), key=len))
+def notes(text: str, start: int, end: int) -> str:
+    return f"[#{references(start, end)} in a model's notes, not the user's words]\n{escape_labels(text)}"
 
 
-def hints(texts: Iterable[str]) -> str:
-    """The start of each text, on one line."""
-    return ", ".join(map(_one_line, texts))
+def brief(text: str, characters: int = HINT_CHARACTERS) -> str:
+    """The start of a text, on one line."""
+    line = " ".join(text[:characters].split()) if not text[:characters].isprintable() else text[:characters]
+    return escape_labels(line) + BREAK * (len(text) > characters)
 
 
-def is_short(argument: Part) -> bool:
-    """Whether a label shows this argument whole."""
-    return len(argument.text) <= HINT_CHARACTERS
-
-
-def notes(summary: str, end: int, recall: bool) -> str:
-    return (
-        f"[#{references(0, end)} in notes that a model wrote, not the user's words{_remedy(recall)}]\n"
-        f"{escape_labels(summary)}"
-    )
-
-
-def _full_text(recall: bool) -> str:
-    return f" {RECALL_TOOL}(ref=N) gives one in full." if recall else ""
+def _length(named: tuple[str, str]) -> int:
+    return len(named[1])
 
 
 def _remedy(recall: bool) -> str:
     return f"; see {RECALL_TOOL}" if recall else ""
-
-
-def _one_line(text: str) -> str:
-    # A long script is known by its first line, if that says enough.
-    end = text.find("\n", 20, HINT_CHARACTERS) if len(text) > HINT_CHARACTERS else -1
-    line = escape_labels(_LINE_BREAK.sub(" ", text[: end if end > 0 else HINT_CHARACTERS]))
-    return line if len(text) <= HINT_CHARACTERS else f"{line}..."

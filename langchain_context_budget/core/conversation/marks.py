@@ -16,10 +16,18 @@ if TYPE_CHECKING:
 PIN_KEY = "context_budget_pin"
 SOURCE_KEY = "context_budget_source"
 TRIMMABLE_KEY = "context_budget_trimmable"
+# Our own mark on a result of the recall tool, which says what it quotes.
+RECALL_KEY = "context_budget_recall"
 
 Source = Literal["project_instructions", "file", "retrieved_document", "summary"]
 _Message = TypeVar("_Message", bound=BaseMessage)
 _Tagged = TypeVar("_Tagged", bound="BaseMessage | BaseTool")
+
+
+def quotes_user(message: BaseMessage) -> bool:
+    """Whether this is a recall of a user's words, which later middleware has to meet in a user message."""
+    mark = message.response_metadata.get(RECALL_KEY)
+    return isinstance(mark, dict) and mark.get("role") == "human"
 
 
 def pin(message: _Message) -> _Message:

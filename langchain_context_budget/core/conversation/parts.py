@@ -32,7 +32,7 @@ CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", 
 _BODIES = {"tool_result": "content", "custom_tool_call_output": "output", "apply_patch_call_output": "output"}
 # These instruct the provider, so a label cannot stand in for them.
 _DIRECTIVES = ("tool_reference", "tool_search_output", "compaction", "configuration_update")
-_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str, sort_keys=True)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -89,24 +89,32 @@ def text_of(block: Any) -> str | None:
 
 
 def argument_text(value: Any) -> str:
-    return str(value) if isinstance(value, str) or type(value) is int else _ENCODER.encode(value)
+    """The same text however a store has ordered the keys, and whether it wrote 5.0 or 5."""
+    return value if isinstance(value, str) else _ENCODER.encode(_plain(value))
 
 
-def parts_of(
-    message: BaseMessage,
-    position: int = 0,
-    call: Mapping[str, Any] | None = None,
-    calls: Sequence[Mapping[str, Any]] = (),
-) -> list[Part]:
-    """Content blocks take the first slots and arguments the rest.
+def arguments_of(call: Mapping[str, Any]) -> dict[str, Any]:
+    """In the order of their slots. Arguments that did not parse have no name."""
+    args = call["args"]
+    return {key: args[key] for key in sorted(args, key=str)} if isinstance(args, dict) else {"": args or ""}
 
-    `call` is what a result answers. A result block names its own, which is looked up in `calls`.
-    """
-    role, parts, slot = role_of(message), [], 0
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def parts_of(message: BaseMessage, position: int = 0, calls: Sequence[Mapping[str, Any]] = ()) -> list[Part]:
+    """Content blocks take the first slots and arguments the rest. `calls` are those that it answers."""
+    role, parts, slot, waiting = role_of(message), [], 0, iter(calls)
+    call = calls[0] if calls else None
     for outer in blocks_of(message) if isinstance(message.content, str) else message.content:
         speaker, answered = role, call
-        if key := answer_id(outer):
-            answered = next((made for made in calls if made["id"] == key), call)
+        if answer_id(outer):
+            answered = next(waiting, call)
         elif role == "tool" and _ROLES.get(message.type) != "tool":
             speaker, answered = "human", None
         for block in _inside(outer):
@@ -117,7 +125,7 @@ def parts_of(
                 parts.append(Part(position, slot, speaker, "media", f"[{kind[:30]}]", answered))
             slot += 1
     for made in calls_of(message):
-        for value in made["args"].values() if isinstance(made["args"], dict) else [made["args"] or ""]:
+        for value in arguments_of(made).values():
             parts.append(Part(position, slot, role, "argument", argument_text(value), made))
             slot += 1
     return parts
@@ -131,7 +139,7 @@ def with_texts(message: BaseMessage, texts: Mapping[int, str]) -> BaseMessage:
     new = map(texts.get, count())
     content = [_with_text(block, new) for block in _listed(message.content)]
     update: dict[str, Any] = {}
-    if calls := [{**call, "args": _with_arguments(call["args"], new)} for call in calls_of(message)]:
+    if calls := [{**call, "args": _with_arguments(call, new)} for call in calls_of(message)]:
         parsed, unparsed = len(message.tool_calls), len(message.invalid_tool_calls)  # type: ignore[attr-defined]
         update = {"tool_calls": calls[:parsed], "invalid_tool_calls": calls[parsed : parsed + unparsed]}
         in_content = {call["id"]: call["args"] for call in calls[parsed + unparsed :]}
@@ -144,11 +152,9 @@ def with_texts(message: BaseMessage, texts: Mapping[int, str]) -> BaseMessage:
     return message.model_copy(update=update)
 
 
-def _with_arguments(args: Any, new: Iterator[str | None]) -> Any:
-    def either(value: Any) -> Any:
-        return value if (text := next(new)) is None else text
-
-    return {key: either(value) for key, value in args.items()} if isinstance(args, dict) else either(args)
+def _with_arguments(call: Mapping[str, Any], new: Iterator[str | None]) -> Any:
+    changed = {key: text for key in arguments_of(call) if (text := next(new)) is not None}
+    return call["args"] | changed if isinstance(call["args"], dict) else changed.get("", call["args"])
 
 
 def _with_text(block: Any, new: Iterator[str | None]) -> Any:

@@ -1,6 +1,6 @@
 """Groups messages into steps, the units that are kept or dropped together, and mends broken ones."""
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -100,14 +100,15 @@ class Step(PairedMessages):
 
     @cached_property
     def parts(self) -> Sequence[Part]:
-        calls = calls_of(self.messages[0])
-        by_id = {call["id"]: call for call in calls}
-        return [
-            part
-            for position, message in zip(self.positions, self.messages, strict=True)
-            if position is not None
-            for part in parts_of(message, position, by_id.get(message.__dict__.get("tool_call_id")), calls)
-        ]
+        # Parallel calls may share an id or have none, and then their results come in the same order.
+        waiting: dict[str, deque[Any]] = defaultdict(deque)
+        for call in calls_of(self.messages[0]):
+            waiting[call["id"] or ""].append(call)
+        parts: list[Part] = []
+        for n, (position, message) in enumerate(zip(self.positions, self.messages, strict=True)):
+            answered = [waiting[key].popleft() for key in answer_ids(message) if waiting[key]] if n else ()
+            parts += () if position is None else parts_of(message, position, answered)
+        return parts
 
     @property
     def text(self) -> str:

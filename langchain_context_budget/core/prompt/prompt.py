@@ -14,7 +14,7 @@ from langchain_context_budget.core.compaction.documents import documents_in, wit
 from langchain_context_budget.core.compaction.truncate import truncate_fairly
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.labels import GAP
-from langchain_context_budget.core.conversation.marks import PIN_KEY, TRIMMABLE_KEY
+from langchain_context_budget.core.conversation.marks import TRIMMABLE_KEY
 from langchain_context_budget.core.conversation.parts import Part, Passage, parts_of, role_of, with_texts
 from langchain_context_budget.core.prompt.frame import split_frame
 from langchain_context_budget.core.request import Request
@@ -63,7 +63,7 @@ class Prompt:
             return False
         view, before = measured.view, self.messages
         tight = view.plan or before is not self._whole or measured.total + measured.margin > limits.budget
-        pins = _pinned_tokens(measured) * PIN_MARGIN
+        pins = measured.pinned_tokens() * PIN_MARGIN
         # Recent steps get their share once there are any, which also covers most of the estimate's margin.
         share = RECENT_SHARE * limits.budget if len(self.history) > 1 else 0
 
@@ -120,14 +120,6 @@ class Prompt:
         for anchor, item in reversed([*zip(self._anchors, added, strict=True)]):
             placed.insert(_index_for(view, anchor), item)
         return placed
-
-
-def _pinned_tokens(measured: Measurement) -> int:
-    shown = measured.view.messages
-    stored = [n for n, position in enumerate(measured.view.positions) if position is not None]
-    said = [n for n in stored if role_of(shown[n]) == "human"]
-    pins = {*said[:1], *said[-1:], *(n for n in stored if PIN_KEY in shown[n].response_metadata)}
-    return sum(measured.message_tokens[n] for n in pins)
 
 
 def _index_for(view: View, anchor: int) -> int:

@@ -6,6 +6,7 @@ from math import log
 import numpy as np
 from numpy.typing import NDArray
 
+from langchain_context_budget.core.conversation.vocabulary import ASKS
 from langchain_context_budget.core.search.ranking import QUERY_CHARACTERS, Ranking
 from langchain_context_budget.core.search.terms import NAME, UNSPACED, terms_of
 
@@ -25,11 +26,6 @@ IN_HAND = 1.8
 RARE_NAME, STANDOUT = 6, 4.5
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
-_ASKS = re.compile(
-    r"(?i)[?？]\s*$|\b(?:please|earlier|remind|told you|gave you|mentioned)\b"
-    r"|^\W*(?:now |then |and )?"
-    r"(?:use|send|book|add|tell|give|show|put|set|write|order|find|make|run|call|change|cancel)\b"
-)
 
 
 def share_deserved(message: str, ranking: Ranking) -> float:
@@ -47,7 +43,7 @@ def share_deserved(message: str, ranking: Ranking) -> float:
 
     # "Thanks." and "How about you?" say nothing to search for.
     sentences = {text: terms for text in _sentences(message) if len(terms := terms_of(text)) > 1}
-    asking = [terms for text, terms in sentences.items() if _ASKS.search(text)]
+    asking = [terms for text, terms in sentences.items() if ASKS.search(text)]
     asked = max(
         (coverage(np.isin(matches.terms, terms)) for terms in asking[:2] + asking[2:][-2:]), default=0
     )
@@ -64,7 +60,7 @@ def share_deserved(message: str, ranking: Ranking) -> float:
 
 def asks(message: str) -> bool:
     """Whether it holds a question or an order."""
-    return any(map(_ASKS.search, _sentences(message)))
+    return any(map(ASKS.search, _sentences(message)))
 
 
 def _sentences(message: str) -> list[str]:

@@ -10,14 +10,14 @@ import numpy as np
 from cachetools import LRUCache
 
 from langchain_context_budget.core.conversation.exchanges import step_around
+from langchain_context_budget.core.conversation.fingerprints import signature
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
-from langchain_context_budget.core.conversation.outcomes import call_key
-from langchain_context_budget.core.conversation.parts import Part, Passage, calls_of, parts_of
+from langchain_context_budget.core.conversation.marks import RECALL_KEY
+from langchain_context_budget.core.conversation.parts import Passage, calls_of, parts_of
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.search.bm25 import Matches, Postings
 from langchain_context_budget.core.search.terms import Numbers, passages_of, terms_of
-from langchain_context_budget.core.view.cache import signature
 
 BLOCK = 128
 CACHED_BYTES = 128_000_000
@@ -43,31 +43,18 @@ class Corpus(NamedTuple):
 class Index:
     """The messages of a history before `end`. Each view of them is built when it is first asked for."""
 
-    def __init__(self, history: History, end: int, step_of: Callable[[int], Step] | None = None) -> None:
-        self.history, self._end = history, end
+    def __init__(self, history: History, end: int, whole: bool = False) -> None:
+        """Unless it is `whole`, a huge text is searched only at its ends."""
+        self.history, self._end, self._whole = history, end, whole
         self._steps: dict[int, Step] = {}
-        self.step_of = step_of or self._step_of
 
     @cached_property
     def everything(self) -> Corpus:
-        blocks = self.by_block("passages", self._passages)
+        blocks = [
+            _cached((self._whole, key), partial(self._passages, key[0])) for key in self._signatures.items()
+        ]
         spans = np.concatenate([np.empty((0, 4), np.int64), *(spans for spans, _ in blocks)])
         return Corpus(spans, [postings for _, postings in blocks])
-
-    @cached_property
-    def newest_calls(self) -> dict[int, int]:
-        """Where each distinct call was last made, in the whole history."""
-
-        def build(positions: range) -> tuple[dict[int, int], int]:
-            calls = {call_key(call): at for at in positions for call in calls_of(self.history[at])}
-            return calls, 100 * len(calls)
-
-        blocks = [*self.by_block("calls", build), build(range(self._end, len(self.history)))[0]]
-        return {key: at for block in blocks for key, at in block.items()}
-
-    def by_block(self, name: str, build: Callable[[range], tuple[_T, int]]) -> list[_T]:
-        """What `build` makes of each block's positions. It also gives the bytes that this takes."""
-        return [_cached((name, key), partial(build, key[0])) for key in self._signatures.items()]
 
     def passage(self, span: Sequence[int]) -> Passage | None:
         """None in a message that is never sent, such as a result without a call."""
@@ -75,20 +62,16 @@ class Index:
         parts = (p for p in self.step_of(position).parts if (p.position, p.slot) == (position, slot))
         return next((part.passage(start, end) for part in parts), None)
 
-    def _step_of(self, position: int) -> Step:
+    def step_of(self, position: int) -> Step:
         if position not in self._steps:
             self._steps[position] = step_around(self.history, position)
         return self._steps[position]
 
-    def _searchable(self, position: int) -> list[Part]:
-        # What recall returned is a copy of something that is here already.
-        parts = parts_of(message := self.history[position], position)
-        return [p for p in parts if RECALL_TOOL not in (p.call and p.call["name"], message.name)]
-
     def _passages(self, positions: range) -> tuple[tuple[Numbers, Postings], int]:
-        found = {
-            p: passages_of(p.text) for at in positions for p in self._searchable(at) if p.kind != "media"
-        }
+        parts = (
+            p for at in positions if not is_recall(self.history, at) for p in parts_of(self.history[at], at)
+        )
+        found = {part: passages_of(part.text, self._whole) for part in parts if part.kind != "media"}
         spans = [(p.position, p.slot, *offsets) for p, own in found.items() for offsets in own.offsets]
         postings = Postings.of([*found.values()])
         return (np.array(spans, np.int64).reshape(-1, 4), postings), 2 * postings.terms.nbytes + 40 * len(
@@ -101,9 +84,16 @@ class Index:
         settled = max(self._end - 4, 0) // BLOCK * BLOCK
         starts = [*range(0, settled, BLOCK), *range(settled, self._end, BLOCK // 8), self._end]
         blocks = starmap(range, pairwise(starts))
-        # Whether a message is a request depends on the few around it.
-        around = {b: range(max(b.start - 5, 0), min(b.stop + 4, self._end)) for b in blocks}
-        return {b: signature(self.history.at(near), ("type", "tool_calls")) for b, near in around.items()}
+        return {b: signature(self.history.at(b), ("name", "tool_calls")) for b in blocks}
+
+
+def is_recall(history: History, position: int) -> bool:
+    """Whether this is a call of the recall tool or its result, which only copies what is here already."""
+    message = history[position]
+    names = [call["name"] for call in calls_of(message)] if not message.content else []
+    return (
+        message.name == RECALL_TOOL or RECALL_KEY in message.response_metadata or set(names) == {RECALL_TOOL}
+    )
 
 
 def _cached(key: Hashable, build: Callable[[], tuple[_T, int]]) -> _T:

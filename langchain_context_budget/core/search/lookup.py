@@ -142,7 +142,7 @@ def best_passages(
         held = any(span.start <= start and end <= span.end for span in shown[part.position, part.slot])
         return part.position not in whole and not held
 
-    scores, prerequisites = ranking.scores, Prerequisites(index, in_turns=False)
+    scores, prerequisites = ranking.scores, Prerequisites(index.history, index.step_of, in_turns=False)
     texts, labelled, misfits = set[str](), set[Part](), 0
     above = np.flatnonzero(scores > FLOOR * scores.max(initial=0))
     if len(above) > CANDIDATES:

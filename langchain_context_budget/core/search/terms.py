@@ -62,12 +62,16 @@ def with_terms(text: str, offsets: Iterable[tuple[int, int]]) -> Passages:
 
 @cached(
     FIFOCache(CACHED_BYTES, getsizeof=lambda found: 600 + 2 * found.terms.nbytes + 120 * len(found.offsets)),
-    key=lambda text: (hash(text), len(text)),
+    key=lambda text, whole: (hash(text), len(text), whole and len(text) > MOST_CHARACTERS),
     lock=threading.Lock(),
 )
-def passages_of(text: str) -> Passages:
+def passages_of(text: str, whole: bool) -> Passages:
     half = MOST_CHARACTERS // 2
-    ends = [(0, len(text))] if len(text) <= MOST_CHARACTERS else [(0, half), (len(text) - half, len(text))]
+    ends = (
+        [(0, len(text))]
+        if whole or len(text) <= MOST_CHARACTERS
+        else [(0, half), (len(text) - half, len(text))]
+    )
     return with_terms(text, chain.from_iterable(split(text, *end) for end in ends))
 
 

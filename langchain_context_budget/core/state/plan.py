@@ -1,16 +1,21 @@
 """The plan: what a request shows of the stored conversation. It holds offsets, never copies."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, replace
+from enum import IntEnum, StrEnum
+from itertools import groupby
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from langchain_context_budget.core.conversation.parts import Passage
+from langchain_context_budget.core.state.notes import Note
 
 Count = Annotated[int, Field(ge=0, le=2**53)]
-LAYOUT = 2
+LAYOUT = 3
+# A stored plan cannot make us unpack more letters than this.
+MOST_MESSAGES = 2_000_000
 
 
 class Form(IntEnum):
@@ -20,7 +25,20 @@ class Form(IntEnum):
     IN_PLACE = 1
     """Shortened, with each message keeping its place and role."""
     MERGED = 2
-    """Quoted with its neighbours in one journal."""
+    """Its passages are quoted with those of its neighbours."""
+    DIGESTED = 3
+    """As `IN_PLACE`, once its largest results have become digests."""
+
+
+class Detail(StrEnum):
+    """How the journal shows a message."""
+
+    FOLDED = "f"
+    """Only counted, in the line for its range."""
+    ROW = "r"
+    """Described, or given whole if it is short."""
+    DIGEST = "d"
+    WHOLE = "w"
 
 
 class Span(NamedTuple):
@@ -69,31 +87,47 @@ class Lookup(NamedTuple):
 class Plan:
     """The outcome of a compaction. Later calls follow it, so that each request extends the last."""
 
-    id: str
+    id: str = ""
     """Changes whenever the history before the newest step is edited."""
-    kept: tuple[ShownStep, ...]
-    """In order. Other steps before `end` are left out."""
-    end: int
+    kept: tuple[ShownStep, ...] = ()
+    """In order. Other steps before `end` are in the journal, or left out if there is none."""
+    end: int = 0
     """Messages from here on are shown as they are."""
-    recent: int
+    recent: int = 0
     """Steps from here on may count as recent."""
-    summary: str | None = None
-    summary_end: int = 0
+    details: str = ""
+    """A `Detail` for each message before `end`, if there is a journal."""
+    breaks: tuple[int, ...] = ()
+    """Where the journal goes on in a new message, so that the earlier ones stay in the prompt cache."""
+    notes: tuple[Note, ...] = ()
+    hidden_notes: int = 0
+    """So many of the oldest have no room for now."""
+    owed: tuple[int, int] | None = None
+    """The stretch for which notes are still to be written."""
     check: int = 0
-    """A digest of what the plan showed when it was made."""
+    """A fingerprint of the messages that the plan shows or quotes."""
     slides: bool = False
     """Plan anew on every call."""
     layout: int = LAYOUT
-    """The version of the rendering that `check` was taken over."""
     made_at: int | None = None
     """The length of the history when the id was made. Replies from here on were written under it."""
     recall: bool | None = None
     """Whether the request offered the recall tool. Plans of the first layout have neither of these two."""
+    by_source: bool = False
+    """Whether each tool and each speaker is quoted in a message of its own."""
     lookups: tuple[Lookup, ...] = ()
     """Added since the compaction. Each is stored on the reply that followed it, not with the plan."""
 
     def __hash__(self) -> int:
         return hash((self.id, self.check))
+
+    def plus(self, kept: Iterable[ShownStep]) -> "Plan":
+        """A step that is already there is replaced."""
+        by_position = {step.position: step for step in (*self.kept, *kept)}
+        return replace(self, kept=tuple(sorted(by_position.values())))
+
+    def detail(self, position: int) -> str:
+        return self.details[position : position + 1] or Detail.FOLDED
 
     def sends(self, position: int) -> bool:
         """Whether the step at this position is sure to be sent as messages of its own."""
@@ -111,18 +145,17 @@ class Plan:
         return " ".join(steps)
 
     def to_json(self) -> dict[str, Any]:
-        stored: dict[str, Any] = {
-            "id": self.id,
-            "steps": self.steps(),
-            "end": self.end,
-            "recent": self.recent,
-            "check": self.check,
-            "layout": self.layout,
-            "made_at": self.made_at,
-            "recall": self.recall,
+        runs = "".join(f"{len([*run])}{letter}" for letter, run in groupby(self.details))
+        always = {name: getattr(self, name) for name in ("id", "end", "recent", "check", "layout", "made_at")}
+        optional = {name: getattr(self, name) for name in ("hidden_notes", "slides", "by_source")} | {
+            "details": runs,
+            "breaks": [*self.breaks],
+            "notes": [[*note[:4]] for note in self.notes],
+            "owed": list(self.owed or ()),
         }
-        stored |= {"slides": True} if self.slides else {}
-        return stored | ({"summary": self.summary, "summary_end": self.summary_end} if self.summary else {})
+        return (
+            always | {"steps": self.steps(), "recall": self.recall} | {k: v for k, v in optional.items() if v}
+        )
 
     @classmethod
     def from_json(cls, data: Any) -> "Plan":
@@ -138,7 +171,16 @@ class Plan:
             fours = zip(*[iter(offsets)] * 4, strict=True)
             spans = tuple(Span(position + later, slot, a, a + size) for later, slot, a, size in fours)
             kept.append(ShownStep(position, Form(form), spans))
-        return cls(kept=tuple(kept), **stored.model_dump(exclude={"steps"}))
+        runs = [(int(length), letter) for length, letter in re.findall(r"(\d+)(\D)", stored.details)]
+        if sum(length for length, _ in runs) > MOST_MESSAGES or [*stored.breaks] != sorted({*stored.breaks}):
+            raise ValueError("the journal is not one that we wrote")
+        notes, end = [Note(*note) for note in stored.notes], stored.summary_end
+        return cls(
+            kept=tuple(kept),
+            details="".join(letter * length for length, letter in runs),
+            notes=(Note(0, end, end, text=stored.summary),) if stored.summary else tuple(notes),
+            **stored.model_dump(exclude={"steps", "details", "notes", "summary", "summary_end"}),
+        )
 
 
 class _Stored(BaseModel):
@@ -151,8 +193,15 @@ class _Stored(BaseModel):
     end: Count
     recent: Count
     check: Count
+    details: str = Field("", pattern=r"^([0-9]{1,7}[frdw])*$")
+    breaks: tuple[Count, ...] = Field((), strict=False, max_length=64)
+    notes: list[Annotated[tuple[Count, Count, Count, str], Field(strict=False)]] = Field([], max_length=1_000)
+    hidden_notes: Count = 0
+    owed: Annotated[tuple[Count, Count], Field(strict=False)] | None = None
     summary: str | None = None
     summary_end: Count = 0
+    """The first two layouts had these two in place of `notes`."""
+    by_source: bool = False
     slides: bool = False
     layout: Count = 1
     made_at: Count | None = None

@@ -10,7 +10,7 @@ from typing import Any
 
 from langchain_context_budget.core.digests import digest
 
-STAMP_FORMAT = 2
+STAMP_FORMAT = 3
 MAX_CHAIN = 48
 """Short stamps in a row. A worker that is new to a thread replays this many lessons at most."""
 

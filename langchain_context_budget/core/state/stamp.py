@@ -12,7 +12,7 @@ from langchain_context_budget.core.state.short_form import MAX_CHAIN, PLAN_ID_AT
 
 STAMP_KEY = "context_budget"
 BILL_KEY = "context_budget_bill"
-READ_FORMATS = (1, STAMP_FORMAT)
+READ_FORMATS = (1, 2, STAMP_FORMAT)
 
 _Message = TypeVar("_Message", bound=BaseMessage)
 _Digest = Annotated[str, Field(max_length=16)]
@@ -68,6 +68,14 @@ class Compacted(NamedTuple):
     messages_after: Count
 
 
+class Fetches(NamedTuple):
+    """How often a thread's agent has recalled, and fetched again what was left out."""
+
+    recalls: Count = 0
+    repeats: Count = 0
+    thrashing: bool = False
+
+
 class Stamp(BaseModel):
     """The record on a reply. Its field names are the stored keys, unless it is stored in the short form."""
 
@@ -106,6 +114,9 @@ class Stamp(BaseModel):
     """How many overflows the thread has met."""
     reply_room: Count | None = None
     """The room that the model's replies have been seen to need."""
+    fetches: Fetches | None = None
+    reached: Count | None = None
+    """On a reply that calls the recall tool: a fingerprint of the history as it reached us."""
     plan_id: _Digest | None = None
     plan_at: Count | None = None
     """The position of the reply that holds the plan, if this one does not."""

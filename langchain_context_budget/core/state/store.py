@@ -16,6 +16,7 @@ from langchain_context_budget.core.conversation.parts import role_of
 from langchain_context_budget.core.digests import digest
 from langchain_context_budget.core.estimator.calibration import Calibration
 from langchain_context_budget.core.state.lessons import Lesson, replay
+from langchain_context_budget.core.state.notes import opened, sealed
 from langchain_context_budget.core.state.plan import Count, Lookup, Plan
 from langchain_context_budget.core.state.short_form import MAX_CHAIN, expand, shorten
 from langchain_context_budget.core.state.stamp import (
@@ -24,6 +25,7 @@ from langchain_context_budget.core.state.stamp import (
     STAMP_KEY,
     Cost,
     Counted,
+    Fetches,
     Stamp,
     Totals,
     read_stamp,
@@ -46,7 +48,10 @@ class ThreadState:
     basis: str
     step: int | None = None
     totals: Totals = field(default_factory=Totals)
-    """These two come from the newest stamp of any model."""
+    fetches: Fetches = field(default_factory=Fetches)
+    seen: int = 0
+    former: Plan | None = None
+    """These come from the newest stamp of any model. Its plan's notes outlive a change of settings."""
     calibration: Calibration | None = None
     counted: Counted | None = None
     """These two come from the newest stamp of this model."""
@@ -57,6 +62,17 @@ class ThreadState:
     before: dict[str, Any] | None = None
     """`last` as stored, if the next stamp may be the short form that builds on it."""
     long_form: bool = False
+
+    def open_notes(self, history: History, secret: str) -> Plan:
+        """Gives the notes that still hold, in an empty plan. A stored plan that has lost any is dropped."""
+        stored = self.plan or self.former or Plan()
+        notes = opened(stored.notes, history, secret)
+        if self.plan:
+            self.plan = replace(self.plan, notes=notes) if len(notes) == len(stored.notes) else None
+        # The summary of an older layout is sealed as it is taken over.
+        return Plan(
+            notes=tuple(n if n.sealed else sealed(n, history, secret) for n in notes), owed=stored.owed
+        )
 
     def next_step(self, history: History) -> int:
         return 1 + (sum(role_of(m) == "ai" for m in history.since(0)) if self.step is None else self.step)
@@ -135,7 +151,12 @@ class StampStore(ABC):
             if not (state.step is None or wanted) or not (stamp := read_stamp(data)):
                 continue
             if state.step is None:
-                state.step, state.totals = stamp.step, stamp.totals
+                state.step, state.totals, state.seen = stamp.step, stamp.totals, stamp.seen
+                state.fetches = stamp.fetches or state.fetches
+                if stamp.basis != state.basis:
+                    state.former = _plan(
+                        self.at(position if stamp.plan_at is None else stamp.plan_at), stamp.plan_id
+                    )
             if same_model and not has_model:
                 has_model, state.calibration = True, stamp.learnt()
                 state.counted = stamp.counted if state.calibration else None

@@ -1,66 +1,65 @@
-"""Builds one view from left to right, in a shape that every provider accepts."""
+"""Lays out one plan: the steps that it shows, and the journal, notes and lookups between them.
 
-from collections import Counter, defaultdict
+Text keeps the role that it came in. A user's words are quoted in a user message, a result in a result.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from math import inf
-from typing import cast
+from itertools import pairwise
+from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
 from langchain_context_budget.core.conversation import labels
-from langchain_context_budget.core.conversation.exchanges import is_output
-from langchain_context_budget.core.conversation.history import History
-from langchain_context_budget.core.conversation.parts import (
-    blocks_of,
-    calls_of,
-    parts_of,
-    role_of,
-    with_texts,
-)
-from langchain_context_budget.core.conversation.server_state import is_compaction, without_split_calls
+from langchain_context_budget.core.conversation.entries import Entry
+from langchain_context_budget.core.conversation.parts import blocks_of, calls_of, parts_of, role_of
+from langchain_context_budget.core.conversation.server_state import is_compaction
 from langchain_context_budget.core.conversation.steps import Step
-from langchain_context_budget.core.estimator.message_features import features_of
 from langchain_context_budget.core.request import Rules
-from langchain_context_budget.core.state.plan import Form, Lookup, Span
-from langchain_context_budget.core.state.stamp import STAMP_KEY, plan_id_of
+from langchain_context_budget.core.state.plan import Detail, Form, Lookup, Plan, Span
 from langchain_context_budget.core.view import excerpts
 from langchain_context_budget.core.view.cache import Progress
-from langchain_context_budget.core.view.excerpts import Quoted
+from langchain_context_budget.core.view.excerpts import Texts
+from langchain_context_budget.core.view.journal import Journal, fold
+from langchain_context_budget.core.view.sequence import MessageSequence
 from langchain_context_budget.core.view.view import View
 
 # So few brief calls stay real calls: a made-up one would cost as much, and teach the model to make it.
 FEW_STEPS, BRIEF_CHARACTERS = 2, 300
 
+_Source = tuple[str, str | None]
+"""A role and, where later middleware may go by it, the name of a speaker or a tool."""
 
-class ViewBuilder:
+
+class ViewBuilder(MessageSequence):
     """Takes the steps that a plan shows, in order, and writes what stands for the gaps between them."""
 
-    def __init__(self, history: History, rules: Rules, recall: bool, start: Progress) -> None:
-        self._history, self._rules, self._recall = history, rules, recall
-        self._makes_up_calls = recall and rules.synthetic_calls
-        self.view = start.view
-        self._plan = plan = start.view.plan
-        self.sent: list[int] = []
+    def __init__(self, journal: Journal, rules: Rules, start: Progress) -> None:
+        super().__init__(journal.history, rules, start)
+        self._journal, self._shown = journal, self._plan or Plan()
+        self._recall = bool(self._shown.recall)
+        self._makes_up_calls = self._recall and rules.synthetic_calls and not self._shown.by_source
         self.quoted: list[int] = []
-        """These two are the positions of the stored messages that have been read."""
-        self.reached = start.reached
-        """The position after the last step that has a place of its own."""
-        self.separator = start.separator
-        """Set where the next message did not follow the last one in the history: the line to put between."""
-        self._journal: list[Quoted] = []
+        """The positions of the stored messages that a journal or a lookup has read."""
+        self._merged: list[Span] = []
         self._explained = False
         """Whether the request has said yet that something is left out."""
-        self._summary = plan.summary if plan and not start.reached else None
-        self._lookups = {lookup.before: lookup for lookup in plan.lookups} if plan else {}
+        self._notes = [] if start.reached else [*self._shown.notes[self._shown.hidden_notes :]]
+        self._lookups = {lookup.before: lookup for lookup in self._shown.lookups}
 
     def show(self, step: Step, form: Form = Form.WHOLE, spans: Sequence[Span] = ()) -> None:
         if form == Form.MERGED:
-            self._journal.append(Quoted(step, spans, is_output(self._history, step.position)))
+            self._merged += spans
             return
         self.reach(step.position)
+        if step.role == "ai":
+            self._begin_turn(step.position)
         if lookup := self._lookups.get(step.position):
             self._write_lookup(lookup)
-        self._send(step, self._in_place(step, spans) if form else {})
+        if form == Form.DIGESTED:
+            self.view.shortened.update(range(step.position + 1, step.end))
+            step = excerpts.digested(step, self._recall)
+        self.send(step, self._in_place(step, spans) if form else {})
         if self._plan and not form and step.role == "ai":
             self._send_recalled_media(step)
 
@@ -68,7 +67,8 @@ class ViewBuilder:
         for step in rest:
             self.show(step)
         if not self.view.messages and len(self._history):
-            self._open()
+            self.open()
+        self._begin_turn(len(self._history))
         return self.view
 
     def reach(self, end: int) -> None:
@@ -76,89 +76,170 @@ class ViewBuilder:
         if self._plan is None:
             return
         if not self.view.messages and end < len(self._history) and is_compaction(self._history[end]):
-            # The provider's own summary must come first, and it covers whatever ours did up to here.
-            self.reached, self._summary = end, self._summary if self._plan.summary_end > end else None
-        if end > self.reached:
-            self._close_gap(end)
-        if self._summary and end >= self._plan.summary_end:
-            notes, self._summary = labels.notes(self._summary, self._plan.summary_end, self._recall), None
-            self.separator = labels.CONTINUED
-            if self._makes_up_calls and self.view.messages and role_of(self.view.messages[-1]) != "ai":
-                self._write_recall("cs", 0, self._plan.summary_end, notes)
-            else:
-                self._write(AIMessage(notes, id=labels.own_id(end, "notes")))
+            # The provider's own summary must come first, and it covers whatever our notes did up to here.
+            self.reached, self._notes = end, [note for note in self._notes if note.end > end]
+        if end > (start := self.reached):
+            breaks = [at for at in self._plan.breaks if start < at < end]
+            for chapter in pairwise([start, *breaks, end]):
+                self._write_gap(*chapter, alone=not breaks)
+            self.reached = end
+        if end >= self._plan.end:
+            self._write_notes(len(self._history))
 
-    def _close_gap(self, end: int) -> None:
-        start, quoted, self._journal = self.reached, self._journal, []
-        self.separator = labels.CONTINUED if quoted else labels.left_out(start, end, recall=False)
-        calling = [own for own in quoted if calls_of(own.step.messages[0])]
-        if calling == quoted and 0 < len(quoted) <= FEW_STEPS and max(map(_size, quoted)) <= BRIEF_CHARACTERS:
-            for step, spans, _ in quoted:
-                self._send(step, self._in_place(step, excerpts.with_outcomes(step, spans)))
-                self.separator = labels.CONTINUED
-        elif quoted:
-            self._write_journal(start, end, quoted, calling)
+    def _write_gap(self, start: int, end: int, alone: bool) -> None:
+        plan, self.separator = self._shown, labels.CONTINUED
+        if plan.details:
+            entries = self._journal.entries(self._journal.between(start, end))
         else:
+            entries, self._merged = excerpts.quotes(self._history, self._merged, self._journal.length), []
+        if not entries:
             self._mark_gap(start, end)
-        self.reached = end
+            return
+        folded = [entry for entry in entries if plan.details and plan.detail(entry.position) == Detail.FOLDED]
+        listed = (
+            [*filter(lambda entry: plan.detail(entry.position) != Detail.FOLDED, entries)]
+            if folded
+            else entries
+        )
+        steps = dict.fromkeys(entry.step for entry in listed)
+        self.quoted += [at for step in steps for at in range(step.position, step.end)]
+        self.view.quoted.update(entry.position for entry in listed)
+        are_brief = all(calls_of(step.messages[0]) and _size(step) <= BRIEF_CHARACTERS for step in steps)
+        if alone and not folded and len(steps) <= FEW_STEPS and are_brief:
+            self._send_briefly(listed, end)
+        else:
+            self._write_journal(start, end, listed, folded)
+        self._write_notes(end)
 
     def _mark_gap(self, start: int, end: int) -> None:
         """Other gaps are marked by a separator, or lie between two steps of a tool loop."""
-        last = role_of(self.view.messages[-1]) if self.view.messages else None
-        following = role_of(self._history[end]) if end < len(self._history) else None
-        if last == "ai" and following == "human":
+        mark, following = labels.left_out(start, end, recall=False), self._history.since(end)[:1]
+        before_user = bool(following) and role_of(following[0]) == "human"
+        if self.last_role == "ai" and before_user:
             # Unmarked, two exchanges from far apart would read as one conversation.
-            mark, self.separator = labels.left_out(start, end, recall=False), labels.CONTINUED
-            self._write(HumanMessage(mark, id=labels.own_id(start, "gap")))
-        elif (
-            self._makes_up_calls
-            and last != "ai"
-            and following != "human"
-            and not (self._explained or self._summary)
-        ):
-            self.separator, self._explained = labels.CONTINUED, True
-            self._write_recall("cb", start, end, labels.left_out(start, end, self._recall))
-
-    def _write_journal(self, start: int, end: int, quoted: list[Quoted], calling: list[Quoted]) -> None:
-        """Tool output keeps its role, so the journal goes wherever that output came."""
-        heading = [] if self._explained else [labels.journal_heading(self._recall)]
-        text, self._explained = "\n".join([*heading, *excerpts.journal(quoted)]), True
-        self.view.shortened.update(self._read(quoted))
-        if not calling:
-            self._write(HumanMessage(text, id=labels.own_id(start, "journal")))
-        elif self._makes_up_calls:
-            self._write_recall("cb", start, end, text)
+            self.write(HumanMessage(mark, id=labels.own_id(start, "gap")))
+        elif self._makes_up_calls and self.last_role != "ai" and not (before_user or self._explained):
+            self._explained = True
+            text = "\n".join([labels.left_out(start, end, self._recall), *self._due_notes(end).values()])
+            self.write_recall(start, end, text, labels.own_id(start, "gap"))
         else:
-            # No call may be made up, so the briefest real one carries the journal as its result.
-            host = min(calling, key=_size).step
-            results = [part for part in host.parts if part.role == "tool"]
-            texts: dict[int, dict[int, str]] = defaultdict(dict)
-            for part in results:
-                texts[part.position][part.slot] = text if part is results[0] else labels.SEE_OTHER_RESULT
-            self._send(host, texts or {host.position + 1: {0: text}})
+            self.separator = mark
+
+    def _write_journal(self, start: int, end: int, listed: list[Entry], folded: list[Entry]) -> None:
+        groups = self._by_source(
+            listed, ("tool", None) if self._makes_up_calls and _has_calls(folded) else None
+        )
+        main, carriers = [*groups][-1], defaultdict[Step, Texts](lambda: defaultdict(dict))
+        for (role, name), entries in groups.items():
+            lines: list[tuple[float, str]] = [
+                *zip((entry.position for entry in entries), self._texts(entries), strict=True)
+            ]
+            if (role, name) == main:
+                lines += [(-1, fold(folded))] if folded else []
+                lines += self._due_notes(end).items() if role == "tool" else ()
+            if role == "human" or not self._explained:
+                lines.append((-2, labels.journal_heading(self._recall, bool(self._shown.details))))
+            text, self._explained = "\n".join(text for _, text in sorted(lines, key=_first)), True
+            key = labels.own_id(start, f"journal-{len(self.view.messages)}")
+            if role == "human":
+                self.write(HumanMessage(text, name=name, id=key))
+            elif self._makes_up_calls:
+                self.write_recall(start, end, text, key)
+            else:
+                # No call may be made up, so the briefest real one carries the journal as its result.
+                carrier = min(
+                    (e for e in entries if e.position > e.step.position), key=lambda e: _size(e.step)
+                )
+                _replace_result(carriers[carrier.step], carrier, text)
+        for step in sorted(carriers, key=lambda step: step.position):
+            self._send_carrier(step, carriers[step])
+
+    def _send_briefly(self, entries: list[Entry], end: int) -> None:
+        """Each call stays a real one, and its own entry is its result."""
+        results = [entry for entry in entries if entry.call]
+        texts: Texts = defaultdict(dict)
+        for entry, text in zip(results, self._texts(results), strict=True):
+            notes = self._due_notes(end).values() if entry is results[-1] else ()
+            if notes or entry.is_long or entry.has_media or not self._shown.details:
+                _replace_result(texts, entry, "\n".join([text, *notes]))
+        for step in dict.fromkeys(entry.step for entry in entries):
+            self.send(step, texts)
             self.separator = labels.CONTINUED
 
-    def _write_lookup(self, lookup: Lookup) -> None:
-        quoted = excerpts.quoted_steps(self._history, lookup.spans)
-        text = "\n".join([labels.lookup_heading(self._recall), *excerpts.journal(quoted)])
-        self.view.looked_up.update(self._read(quoted))
-        self.separator, key = labels.CONTINUED, labels.own_id(lookup.before, "lookup")
-        if self._recall or any(calls_of(own.step.messages[0]) for own in quoted):
-            self._write(HumanMessage(labels.LOOK_UP, id=labels.own_id(lookup.before, "look-up")))
-            self._write_recall("cl", lookup.spans[0].position, lookup.before, text, key)
-        else:
-            self._write(HumanMessage(text, id=key))
+    def _send_carrier(self, step: Step, journals: Texts) -> None:
+        """The journal repeats the step, so the step itself is as short as it can be."""
+        openings = [Span.of(part.passage(0, labels.HINT_CHARACTERS)) for part in step.parts]
+        texts = self._in_place(step, openings)
+        for part in step.parts:
+            if part.position > step.position:
+                texts[part.position][part.slot] = journals[part.position].get(part.slot, labels.SEE_JOURNAL)
+        self.send(step, {**journals, **texts})
+        self.separator = labels.CONTINUED
 
-    def _write_recall(self, prefix: str, start: int, end: int, text: str, own_id: str | None = None) -> None:
-        # Nine letters and digits is the one form of id that every provider takes.
-        key, name = f"{prefix}{start if prefix == 'cb' else end:07d}", labels.RECALL_TOOL
-        call = {"id": key, "name": name, "args": {"ref": labels.references(start, end)}}
-        # A model that reasons before each call refuses a call without reasoning.
-        reasons = any("reasoning_content" in m.additional_kwargs for m in self.view.messages[-4:])
-        beside = {"reasoning_content": labels.LOOK_UP} if reasons and not self._rules.synthetic_calls else {}
-        self._write(AIMessage("", tool_calls=[call], id=f"context-budget-{key}", additional_kwargs=beside))
-        own_id = own_id or f"context-budget-{key}-result"
-        self._append(ToolMessage(text, tool_call_id=key, name=name, id=own_id), None)
+    def _by_source(
+        self, entries: Sequence[Entry], default: _Source | None = None
+    ) -> dict[_Source, list[Entry]]:
+        """Users' words first. The agent's own go with the results, if there are any."""
+
+        def source(entry: Entry) -> _Source | None:
+            is_stored = entry.position > entry.step.position
+            if entry.role == "human" or (entry.role == "tool" and is_stored):
+                return entry.role, entry.name if self._shown.by_source else None
+            return None
+
+        sources = [*map(source, entries)]
+        known = sorted(dict.fromkeys(filter(None, [*sources, default])), key=_first) or [("human", None)]
+        groups: dict[_Source, list[Entry]] = {own: [] for own in known}
+        for own, entry in zip(sources, entries, strict=True):
+            groups[own or known[-1]].append(entry)
+        return groups
+
+    def _texts(self, entries: Sequence[Entry]) -> list[str]:
+        if not self._shown.details:
+            return [entry.text for entry in entries]
+        return self._journal.texts([(entry, self._shown.detail(entry.position)) for entry in entries])
+
+    def _due_notes(self, end: int) -> dict[float, str]:
+        """Those that are not written yet and end by this position, each under its place among the entries."""
+        due = [note for note in self._notes if note.end <= end]
+        self._notes = [note for note in self._notes if note.end > end]
+        return {n.end - 1 / (k + 2): labels.notes(n.text, n.start, n.end) for k, n in enumerate(due)}
+
+    def _write_notes(self, end: int) -> None:
+        """Where no result carries them. They are a model's words, so never the user's."""
+        if notes := "\n".join(self._due_notes(end).values()):
+            self.separator, key = labels.CONTINUED, labels.own_id(len(self.view.messages), "notes")
+            follows = self._history.since(self.reached)[:1]
+            if (
+                self._makes_up_calls
+                and self.last_role in ("human", "tool")
+                and follows
+                and follows[0].type == "ai"
+            ):
+                self.write_recall(0, self.reached, notes, key)
+            else:
+                self.write(AIMessage(notes, id=key))
+
+    def _write_lookup(self, lookup: Lookup) -> None:
+        entries = excerpts.quotes(self._history, lookup.spans, lookup.before)
+        self.quoted += [at for entry in entries for at in range(entry.step.position, entry.step.end)]
+        self.view.looked_up.update(span.position for span in lookup.spans)
+        self.separator, key = labels.CONTINUED, labels.own_id(lookup.before, "lookup")
+        groups = self._by_source(entries)
+        if all(role == "tool" for role, _ in groups):
+            self.write(HumanMessage(labels.LOOK_UP, id=labels.own_id(lookup.before, "look-up")))
+        for n, ((role, name), own) in enumerate(groups.items()):
+            text = "\n".join([labels.lookup_heading(self._recall), *(entry.text for entry in own)])
+            if role == "human":
+                self.write(HumanMessage(text, name=name, id=f"{key}-{n}"))
+            else:
+                self.write_recall(own[0].position, lookup.before, text, f"{key}-{n}", name)
+
+    def _begin_turn(self, position: int) -> None:
+        """A compaction takes the thinking out of the open turn, and only a new turn can begin with some."""
+        if self._rules.thinking_opens_turn and position == self._shown.made_at and self.last_role == "tool":
+            self.separator = labels.CONTINUED
+            self.write(HumanMessage(labels.GO_ON, id=labels.own_id(position, "turn")))
 
     def _send_recalled_media(self, step: Step) -> None:
         """A user's picture comes back in a user message, since not every provider takes one in a result."""
@@ -169,88 +250,34 @@ class ViewBuilder:
             if not asked or asked[0] != asked[1] or not 0 < asked[0] <= step.position:
                 continue
             message = self._history[at := asked[0] - 1]
-            slots = [part.slot for part in parts_of(message) if (part.kind, part.role) == ("media", "human")]
-            if slots:
-                label = {"type": "text", "text": labels.media_again(at)}
+            if slots := [p.slot for p in parts_of(message) if (p.kind, p.role) == ("media", "human")]:
                 self.quoted.append(at)
                 self.separator = labels.CONTINUED
-                blocks = [label, *(blocks_of(message)[slot] for slot in slots)]
-                self._write(HumanMessage(blocks, id=labels.own_id(len(self.view.messages), "media")))
+                blocks = [
+                    {"type": "text", "text": labels.media_again(at)},
+                    *(blocks_of(message)[n] for n in slots),
+                ]
+                self.write(HumanMessage(blocks, id=labels.own_id(len(self.view.messages), "media")))
 
-    def _read(self, quoted: Iterable[Quoted]) -> set[int]:
-        """Notes the messages that a journal is made from, and gives those that it quotes."""
-        shown = set()
-        for step, spans, _ in quoted:
-            self.quoted += range(step.position, step.end)
-            shown |= {span.position for span in excerpts.with_outcomes(step, spans)}
-        return shown
-
-    def _in_place(self, step: Step, spans: Sequence[Span]) -> dict[int, dict[int, str]]:
+    def _in_place(self, step: Step, spans: Sequence[Span]) -> Texts:
         atomic = isinstance(first := step.messages[0], AIMessage) and self._rules.is_atomic(first)
         return excerpts.in_place(step, spans, self._recall, atomic)
 
-    def _send(self, step: Step, texts: dict[int, dict[int, str]]) -> None:
-        """`texts` replace parts, by position and slot."""
-        self.sent += range(step.position, step.end)
-        self.reached = step.end
-        if step.repairs:
-            self.view.repairs[step.position] = step.repairs.copy()
-        for n, (position, message) in enumerate(zip(step.positions, step.messages, strict=True)):
-            if n == 0:
-                message = self._current(message, step.position) if step.role == "ai" else message
-                if self.separator or not self.view.messages:
-                    self._join(message)
-                if not self._plan or step.position >= self._plan.recent:
-                    self.view.recent_starts.append(len(self.view.messages))
-            if position in texts:
-                message = with_texts(message, texts[position])
-                self.view.shortened.add(position)
-            self._append(message, position)
-        self.separator = labels.CONTINUED if step.repairs else None
 
-    def _open(self) -> None:
-        self._append(HumanMessage(labels.OPENING, id=labels.own_id(0, "opening")), None)
-        if self._plan is None:
-            self.view.repairs[0] = self.view.repairs.get(0, Counter()) + Counter(missing_opening=1)
-
-    def _current(self, message: BaseMessage, position: int) -> BaseMessage:
-        """A reply less what holds only beside the messages that it was written after."""
-        plan, written_under = self._plan, plan_id_of(message)
-        # A plain loop's replies carry no stamp.
-        if plan and STAMP_KEY not in message.response_metadata and position >= (plan.made_at or inf):
-            written_under = plan.id
-        if written_under != (plan.id if plan else None):
-            message = self._rules.strip_stale_reasoning(cast(AIMessage, message))
-        if plan is None:
-            return message
-        return without_split_calls(message, position, self._history, plan.sends)
-
-    def _write(self, message: BaseMessage) -> None:
-        self._join(message)
-        self._append(message, None)
-
-    def _join(self, message: BaseMessage) -> None:
-        """Puts a line before this message if it may not follow the last one."""
-        role = role_of(message)
-        if not self.view.messages:
-            if role == "human" or is_compaction(message):
-                return
-            self._open()
-        before = self.view.messages[-1]
-        # Unmarked, two user messages with a gap between them would read as one.
-        marks_gap = self._plan is not None and self.separator != labels.CONTINUED
-        same_speaker = role_of(before) == role and (role == "ai" or marks_gap)
-        while same_speaker or self._rules.separates(self.view.messages[-1], message):
-            speaker = HumanMessage if role_of(self.view.messages[-1]) == "ai" else AIMessage
-            key, same_speaker = labels.own_id(len(self.view.messages), "seam"), False
-            self._append(speaker(self.separator or labels.CONTINUED, id=key), None)
-
-    def _append(self, message: BaseMessage, position: int | None) -> None:
-        self.view.add(message, position, features_of(message, self._rules))
+def _replace_result(texts: Texts, result: Entry, text: str) -> None:
+    if result.position > result.step.position:
+        own = [p.slot for p in result.step.parts if p.position == result.position and p.call == result.call]
+        texts[result.position] |= dict.fromkeys(own[1:], labels.GAP) | {next(iter(own), 0): text}
 
 
-def _size(quoted: Quoted) -> int:
-    """The characters of the reply itself. One whose results we had to write is never the briefest."""
-    step = quoted.step
-    mended = 10**9 if step.positions[1:2] != [step.position + 1] and step.repairs else 0
-    return mended + sum(len(part.text) for part in step.parts if part.role == "ai")
+def _has_calls(entries: Iterable[Entry]) -> bool:
+    return any(entry.role == "tool" for entry in entries)
+
+
+def _first(pair: tuple[Any, object]) -> Any:
+    return pair[0]
+
+
+def _size(step: Step) -> int:
+    """The characters of the reply itself."""
+    return sum(len(part.text) for part in step.parts if part.role == "ai")

@@ -4,19 +4,17 @@ This is a cache and nothing more: an entry is used only while every message that
 """
 
 import threading
-from collections.abc import Collection, Hashable, Iterable
-from itertools import repeat
-from operator import attrgetter, itemgetter
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from cachetools import LRUCache
 from langchain_core.messages import BaseMessage
 
+from langchain_context_budget.core.conversation.fingerprints import signature
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.parts import role_of
 from langchain_context_budget.core.digests import digest
 from langchain_context_budget.core.state.plan import Lookup, Plan
-from langchain_context_budget.core.state.stamp import plan_id_of
 from langchain_context_budget.core.view.view import View
 
 # In characters of the messages that we wrote. Of stored messages, an entry holds only numbers.
@@ -125,19 +123,6 @@ class RenderCache:
         return digest(
             (signature(written.values(), _SENT), [(message.id, message.name) for message in stored])
         )
-
-
-def signature(messages: Collection[BaseMessage], names: tuple[str, ...]) -> int:
-    """A digest of what a view depends on. It runs over the whole request on every call, so it loops in C."""
-    fields = [*map(attrgetter("__dict__"), messages)]
-    try:
-        # A string keeps its hash, so a long text costs no more than a short one.
-        contents: list[object] = [*map(hash, map(itemgetter("content"), fields))]
-    except TypeError:
-        contents = [
-            hash(m.content) if isinstance(m.content, str) else (m.content, plan_id_of(m)) for m in messages
-        ]
-    return digest([contents, *([*map(dict.get, fields, repeat(name))] for name in names)])
 
 
 def _lookups(plan: Plan | None, end: int) -> list[Lookup]:

@@ -1,20 +1,19 @@
 """Applies a plan to the history."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
-from langchain_core.messages import BaseMessage
-
+from langchain_context_budget.core.conversation.fingerprints import fingerprint
 from langchain_context_budget.core.conversation.history import History
-from langchain_context_budget.core.conversation.parts import blocks_of, role_of, text_of
-from langchain_context_budget.core.conversation.steps import Cost, Step, step_at, steps_from
+from langchain_context_budget.core.conversation.parts import role_of
+from langchain_context_budget.core.conversation.steps import Cost, step_at, steps_from
 from langchain_context_budget.core.digests import digest
-from langchain_context_budget.core.estimator.message_features import combined_digest, features_of
+from langchain_context_budget.core.estimator.message_features import features_of
 from langchain_context_budget.core.request import Rules
-from langchain_context_budget.core.state.plan import Lookup, Plan
+from langchain_context_budget.core.state.plan import LAYOUT, Lookup, Plan
 from langchain_context_budget.core.view.builder import ViewBuilder
 from langchain_context_budget.core.view.cache import Progress, RenderCache
+from langchain_context_budget.core.view.journal import Journal
 from langchain_context_budget.core.view.view import View
 
 
@@ -25,7 +24,8 @@ class Renderer:
     history: History
     rules: Rules
     recall: bool
-    has_tools: bool
+    by_source: bool
+    """Whether later middleware may treat a message by its role and name, as a redactor does."""
     cost: Cost
 
     def untouched(self) -> View:
@@ -40,15 +40,15 @@ class Renderer:
         """The view under a stored plan, or the whole history, mended, if that plan no longer holds."""
         return (plan and self._resume(plan)) or cast(View, self._resume(None))
 
-    def apply(self, plan: Plan, known: Mapping[int, Step]) -> View:
-        """The view under a new plan, which gains its check. `known` holds steps already grouped."""
-        builder = self._planned(plan, known)
-        builder.view.plan = replace(plan, check=builder.view.check, recall=self.recall)
+    def apply(self, plan: Plan, journal: Journal | None = None) -> View:
+        """The view under a new plan, which gains its check."""
+        builder, check = self._planned(replace(plan, recall=self.recall, by_source=self.by_source), journal)
+        builder.view.plan = replace(cast(Plan, builder.view.plan), check=check)
         return builder.finish(steps_from(self.history, builder.reached, self.cost))
 
     def with_lookup(self, plan: Plan, lookup: Lookup) -> View:
         plan = replace(plan, lookups=(*plan.lookups, lookup))
-        return self.render(plan) if lookup.before >= plan.end else self.apply(plan, {})
+        return self.render(plan) if lookup.before >= plan.end else self.apply(plan)
 
     def _resume(self, plan: Plan | None) -> View | None:
         """Goes on from the cached view. None if the history is not the one that the plan was made for."""
@@ -56,12 +56,14 @@ class Renderer:
             return None if plan else View()
         # Without a plan, threads are told apart by how they open. A clash costs only time.
         thread = replace(plan, lookups=()) if plan else history[0].id or digest(history[0].content)
-        cache = RenderCache((self.rules, self.recall, thread), history)
+        cache = RenderCache((self.rules, self.recall, self.by_source, thread), history)
         if progress := cache.resume(plan):
             builder = self._builder(progress)
         elif plan is None:
             builder = self._builder(Progress(View()))
-        elif not self._suits(plan) or (builder := self._planned(plan, {})).view.check != plan.check:
+        elif self._suits(plan) and (planned := self._planned(plan))[1] == plan.check:
+            builder = planned[0]
+        else:
             return None
         steps = steps_from(history, builder.reached, self.cost)
         # A new user message stays out of the cache, since a lookup may yet come before it, or an edit.
@@ -73,27 +75,21 @@ class Renderer:
 
     def _suits(self, plan: Plan) -> bool:
         history, starts = self.history, [kept.position for kept in plan.kept] + [plan.end]
-        return plan.end <= len(history) and all(
-            role_of(history[n]) != "tool" for n in starts if n < len(history)
-        )
+        is_ours = (plan.layout, plan.recall, plan.by_source) == (LAYOUT, self.recall, self.by_source)
+        fits = max(plan.end, plan.made_at or 0) <= len(history)
+        return is_ours and fits and all(role_of(history[n]) != "tool" for n in starts if n < len(history))
 
-    def _builder(self, start: Progress) -> ViewBuilder:
-        return ViewBuilder(self.history, self.rules, self.recall, start)
+    def _builder(self, start: Progress, journal: Journal | None = None) -> ViewBuilder:
+        length = (start.view.plan and start.view.plan.made_at) or len(self.history)
+        return ViewBuilder(journal or Journal(self.history, length, self.cost), self.rules, start)
 
-    def _planned(self, plan: Plan, known: Mapping[int, Step]) -> ViewBuilder:
-        builder = self._builder(Progress(View(plan)))
-        for kept in plan.kept:
-            step = known.get(kept.position) or step_at(self.history, kept.position, self.cost)
-            builder.show(step, kept.form, kept.spans)
+    def _planned(self, plan: Plan, journal: Journal | None = None) -> tuple[ViewBuilder, int]:
+        """The builder at the plan's end, and a fingerprint of the messages that it has read."""
+        builder = self._builder(Progress(View(plan)), journal)
+        for position, form, spans in plan.kept:
+            step = journal.step_at(position) if journal else step_at(self.history, position, self.cost)
+            builder.show(step, form, spans)
         builder.reach(plan.end)
         # The last hidden message is checked too: deleting a hidden one may shift nothing that is shown.
-        edge = _glance(self.history[plan.end - 1]) if plan.end else None
-        builder.sent += [plan.end - 1] if edge else []
-        builder.view.check = digest((combined_digest(builder.view.digests), edge)) >> 32
-        return builder
-
-
-def _glance(message: BaseMessage) -> tuple[object, ...]:
-    """Enough to tell a message from its neighbours, without reading all of it."""
-    opening = "".join((text_of(block) or "")[:200] for block in blocks_of(message)[:1])
-    return message.type, message.__dict__.get("tool_call_id"), len(message.content), opening
+        builder.sent += [plan.end - 1] if plan.end else []
+        return builder, fingerprint(self.history.at(sorted({*builder.sent, *builder.quoted})))

@@ -24,14 +24,14 @@ class View:
     is_result: list[bool] = field(default_factory=list)
     shortened: set[int] = field(default_factory=set)
     """Positions of the stored messages of which only a part is shown."""
+    quoted: set[int] = field(default_factory=set)
+    """Positions of the stored messages that a journal lists. The plan says in what detail."""
     looked_up: set[int] = field(default_factory=set)
     """Positions of the stored messages that lookups quote."""
     recent_starts: list[int] = field(default_factory=list)
     """Indexes in `messages` of the steps that may count as recent."""
     repairs: dict[int, Counter[str]] = field(default_factory=dict)
     """By the position of the step."""
-    check: int = 0
-    """A digest of the part that the plan decides."""
     _stacked: Vector = field(default_factory=lambda: np.empty((0, len(ZERO))))
     _unstacked: list[Vector] = field(default_factory=list)
 
@@ -60,9 +60,9 @@ class View:
             [*self.digests],
             [*self.is_result],
             {*self.shortened},
+            {*self.quoted},
             {*self.looked_up},
             [*self.recent_starts],
             {**self.repairs},
-            self.check,
             self.vectors(),
         )

@@ -16,7 +16,7 @@ from pydantic import PrivateAttr
 
 from langchain_context_budget.adapters.formats.langchain_requests import schema_of
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
-from langchain_context_budget.core.recall import full_text
+from langchain_context_budget.core.recall.matches import full_text
 from langchain_context_budget.core.request import tool_name
 
 READS = 16

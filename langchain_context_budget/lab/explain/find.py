@@ -97,10 +97,10 @@ class Trail:
         showing = [(at, message) for at, message in shown if at in likely and holds(message, self._text)]
         if stored := [at for at, _ in showing if at is not None and at in self._holders]:
             return f"visible in message {stored[0] + 1}{', shortened' if stored[0] in view.shortened else ''}"
-        if view.plan and view.plan.summary and holds(AIMessage(view.plan.summary), self._text):
+        if view.plan and any(holds(AIMessage(note.text), self._text) for note in view.plan.notes):
             return "visible in the summary"
         if showing:
-            return f"visible in {'a lookup' if str(showing[0][1].id).endswith('-lookup') else 'the excerpts'}"
+            return f"visible in {'a lookup' if str(showing[0][1].id).count('-lookup') else 'the excerpts'}"
         return _HIDDEN if arrived else ""
 
     def _last_holder(self, position: int) -> int:
@@ -122,10 +122,10 @@ class Trail:
             yield "Nothing was compacted here. The call followed an earlier plan, or the history was mended."
         if self._cut_on_arrival(position) and at in view.shortened:
             yield f"Message {at + 1} did not fit when it arrived, and this part was cut."
-        elif at in view.shortened | view.looked_up:
+        elif at in view.shortened | view.quoted | view.looked_up:
             yield f"Other parts of message {at + 1} were kept."
         else:
-            summarized = view.plan and view.plan.summary and at < view.plan.summary_end
+            summarized = view.plan and any(note.start <= at < note.end for note in view.plan.notes)
             yield f"Message {at + 1} was left out{', and the summary lacks the text' if summarized else ''}."
 
     def _remedies(self, position: int) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """What the stamps on a stored thread's replies tell of the requests that were sent."""
 
+from dataclasses import replace
 from itertools import product
 
 from langchain_core.messages import AIMessage
@@ -9,6 +10,8 @@ from langchain_context_budget.adapters.models.targets import named_target
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.parts import calls_of
 from langchain_context_budget.core.estimator.message_features import combined_digest
+from langchain_context_budget.core.recall.results import with_current_recalls
+from langchain_context_budget.core.state.notes import opened
 from langchain_context_budget.core.state.plan import LAYOUT
 from langchain_context_budget.core.state.stamp import Stamp, read_stamp
 from langchain_context_budget.core.state.store import ReplyStore
@@ -56,8 +59,13 @@ def view_at(conversation: Conversation, position: int, stamp: Stamp) -> View | N
     names = [(model, str(provider or "")), (model, ""), *((name, "") for name in _FAMILIES)]
     recalls = (plan.recall,) if plan and plan.recall is not None else (True, False) if plan else (False,)
     history, found = History(messages[:position]), None
+    by_source = bool(plan and plan.by_source)
+    if plan:
+        readable = {note.sealed: note for note in opened(plan.notes, history, "")}
+        plan = replace(plan, notes=tuple(readable.get(note.sealed, note) for note in plan.notes))
+    history = with_current_recalls(history, None, by_source)
     for name, recall in product(sorted(names, key=lambda name: name != _worked.get(stamp.model)), recalls):
-        view = Renderer(history, named_target(*name).rules, recall, recall, len).render(plan)
+        view = Renderer(history, named_target(*name).rules, recall, by_source, len).render(plan)
         if view.plan == plan:
             if confirms(stamp, view):
                 _worked[stamp.model] = name
@@ -68,7 +76,7 @@ def view_at(conversation: Conversation, position: int, stamp: Stamp) -> View | N
     if not found and plan and plan.layout < LAYOUT and plan.end <= position:
         # Its check covers labels that are gone, but its offsets still say what was shown.
         recall = any(map(calls_of, messages))
-        return Renderer(history, named_target(*names[0]).rules, recall, recall, len).apply(plan, {})
+        return Renderer(history, named_target(*names[0]).rules, recall, False, len).apply(plan)
     return found
 
 

@@ -1,0 +1,275 @@
+"""Chooses how the journal shows each old step, by adding up what each form costs."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import takewhile
+from math import inf
+
+from langchain_context_budget.core.compaction.candidates import Candidates
+from langchain_context_budget.core.compaction.in_force import in_force
+from langchain_context_budget.core.compaction.policy import Compaction
+from langchain_context_budget.core.compaction.words import is_taken_up, unusual_first
+from langchain_context_budget.core.conversation.entries import Entry
+from langchain_context_budget.core.conversation.labels import RECALL_TOOL
+from langchain_context_budget.core.conversation.steps import Step
+from langchain_context_budget.core.results.digester import Digest
+from langchain_context_budget.core.results.shapes import shape_of
+from langchain_context_budget.core.state.plan import Detail, Plan, ShownStep
+from langchain_context_budget.core.view.builder import FEW_STEPS
+from langchain_context_budget.core.view.journal import digesters_for
+
+# What is in force and what was just recalled may each take this share of all the room that there is.
+IN_FORCE_SHARE, RECALLED_SHARE = 0.5, 0.4
+# A recall is fresh for this many messages.
+FRESH = 16
+# However much those take, the rest gets this share of the usual room.
+LEAST_SHARE = 0.4
+# Shares of the rest, in their order of claim. What one leaves goes to the next.
+ALL_USER_WORDS, SOME_USER_WORDS, SHORT_ROWS, EXCHANGES, AGENT_WORDS, LONG_ROWS = 0.9, 0.15, 0.3, 0.4, 0.4, 0.5
+# Rows and digests that outgrow their room fall back to this share of it, so that several compactions in a
+# row leave the journal's beginning as it is, and the prompt cache keeps it.
+FALL_BACK = 0.5
+MOST_BREAKS = 4
+# A message of the journal costs this much beside its entries.
+FRAME_TOKENS = 45
+# After so many that do not fit, the older ones are not tried.
+MOST_MISFITS = 12
+# No text has more characters to a token than this, so a longer one need not be counted to be refused.
+MOST_CHARACTERS_A_TOKEN = 12
+
+_RANK = {detail: n for n, detail in enumerate(Detail)}
+
+
+class Old:
+    """The old steps as entries, with what each form of each costs. It serves every try at one compaction."""
+
+    def __init__(self, candidates: Candidates, compaction: Compaction, previous: Plan | None) -> None:
+        self.journal, self.compaction, self.previous = candidates.journal, compaction, previous or Plan()
+        self.entries = self.journal.entries(compaction.old)
+        everything = self.journal.entries(candidates.steps)
+        self.said = "\n".join(entry.text for entry in everything if entry.role == "human" and not entry.call)
+        old = set(compaction.old)
+        self.in_force = [
+            e for e in in_force(everything, compaction.in_force_tools, self.said) if e.step in old
+        ]
+        self.results = [entry for entry in reversed(self.entries) if entry.call]
+        self.long = [entry for entry in self.results if entry.is_long and not entry.failed]
+        self.copies: dict[str, list[Entry]] = {}
+        for entry in everything:
+            if entry.call and entry.is_long:
+                self.copies.setdefault(entry.text, []).append(entry)
+        self._real = {step.position for step in self.previous.kept}
+        self._steps = candidates.steps
+        self.cost: Callable[[Entry, str], int] = cache(self._cost)
+
+    def was(self, entry: Entry) -> str:
+        """How the last request showed it."""
+        is_real = entry.position >= self.previous.end or entry.step.position in self._real
+        return Detail.WHOLE if is_real else self.previous.detail(entry.position)
+
+    @cached_property
+    def digests(self) -> dict[Entry, tuple[Digest, object, int]]:
+        """Newest first, each with its digester and the cost of the header that it shares."""
+        shown = (
+            e
+            for e in self.long
+            if _RANK[Detail(self.was(e))] >= _RANK[Detail.DIGEST] and not self.is_stale(e)
+        )
+        # Digests of more than this would not fit in any case.
+        left = 10 * MOST_CHARACTERS_A_TOKEN * self.compaction.room
+        near = [e for e in shown if (left := left - min(len(e.text), 20_000)) > 0]
+        digesters, count = digesters_for(reversed(near)), cache(self.compaction.count)
+        return {e: (d.digest(shape_of(e.text)), d, count(d.header)) for e in near if (d := digesters.get(e))}
+
+    def is_stale(self, entry: Entry) -> bool:
+        """Whether a later call changed what it read, or returned the very same."""
+        is_copy = self.copies.get(entry.text, [entry])[-1] is not entry
+        return is_copy or bool(entry.call and self.journal.later.changed(entry.call, entry.position))
+
+    def exchanges(self) -> Iterator[list[Step]]:
+        """Each request with its closing reply, newest first. Either may be shown already."""
+        reply, works = None, False
+        for step in reversed(self._steps):
+            entries = self.journal.entries([step])
+            if step.role == "human" and not any(entry.call for entry in entries):
+                yield [step, *filter(None, [reply])]
+                reply, works = None, False
+            elif any(entry.call for entry in entries):
+                works = True
+            elif step.role == "ai" and not (reply or works):
+                reply = step
+
+    def is_remarked(self, entry: Entry, shown: Callable[[Entry], bool]) -> bool:
+        """Whether the agent's next words, which stay, say what it took from this result."""
+        journal, at = self.journal, entry.step
+        reply = journal.entries(journal.between(at.end, at.end + 1))
+        before = journal.entries([journal.step_at(at.position - 1)]) if at.position else []
+        known = "\n".join([self.said[-2_000:], *(e.text for e in before if e.call)])
+        return is_taken_up(entry, [e for e in reply if e.call or shown(e)], known)
+
+    def _cost(self, entry: Entry, detail: str) -> int:
+        if detail == Detail.FOLDED:
+            return 0
+        digest = self.digests[entry][0] if detail == Detail.DIGEST else None
+        return self.compaction.count(self.journal.text(entry, detail, digest)) + 1
+
+
+class Choice:
+    """One greedy pass. `room` is the aim, and `most` the limit for instructions and fresh recalls."""
+
+    def __init__(self, old: Old, room: float, most: float, share: float) -> None:
+        self._old, self._steps = old, set(old.compaction.old)
+        self._details: dict[int, Detail] = {}
+        self._real: set[Step] = set()
+        self.tokens = FRAME_TOKENS * (1 + len(old.previous.breaks))
+        self._limit = most
+        self._take(([entry] for entry in old.in_force), Detail.WHOLE, IN_FORCE_SHARE * most)
+        self._take(([entry] for entry in self._fetched_again()), Detail.WHOLE, RECALLED_SHARE * most)
+        short = [[entry] for entry in old.results if not entry.is_long or entry.failed]
+        # Calls with short results are mostly acts, which the agent must not repeat.
+        self._take([[entry for [entry] in short]], Detail.ROW, SHORT_ROWS * most)
+        self._most, self._limit = most, min(max(room, self.tokens + LEAST_SHARE * room), most)
+        left, talk = self._limit - self.tokens, [entry for entry in old.entries if not entry.call]
+        said, own = [e for e in talk if e.role == "human"], [e for e in reversed(talk) if e.role != "human"]
+        if not self._take([said], Detail.WHOLE, ALL_USER_WORDS * left):
+            self._take(([entry] for entry in reversed(said)), Detail.WHOLE, SOME_USER_WORDS * left)
+            self._take(unusual_first(said), Detail.WHOLE, SOME_USER_WORDS * left)
+        self._take(short, Detail.ROW, SHORT_ROWS * left, misfits=0)
+        self._take_steps(old.exchanges(), EXCHANGES * left)
+        # A closing reply is shown with its request or not at all.
+        remarks = [entry for entry in own if entry.step not in self._replies]
+        self._take(([entry] for entry in remarks), Detail.WHOLE, AGENT_WORDS * left)
+        self._take_newest([e for e in old.long if old.was(e) != Detail.FOLDED], Detail.ROW, LONG_ROWS * left)
+        self._take(([entry] for entry in remarks), Detail.WHOLE, inf)
+        self._take(short, Detail.ROW, inf, misfits=0)
+        if self._take([talk], Detail.WHOLE, inf):
+            self._take_steps(old.exchanges(), inf)
+        self._take(([entry] for entry in reversed(said) if entry.is_long), Detail.ROW, SOME_USER_WORDS * left)
+        self._take_digests()
+        # Free room lets the agent work, so whole steps fill only a share of it.
+        still_shown = takewhile(lambda step: step.position >= old.previous.end, reversed(old.compaction.old))
+        self._take_steps(([step] for step in still_shown), share * room - self.tokens, misfits=0)
+
+    def plan(self, base: Plan) -> Plan:
+        letters, last = [], Detail.FOLDED
+        wanted = {entry.position for entry in self._old.entries if entry.step not in self._real}
+        for position in reversed(range(self._old.journal.length)):
+            # A message with no entry takes the next one's letter, which makes longer runs to store.
+            letters.append(last := self._details.get(position, Detail.FOLDED) if position in wanted else last)
+        plan = replace(base, details="".join(reversed(letters))).plus(
+            ShownStep(s.position) for s in self._real
+        )
+        previous = self._old.previous
+        changed = (e.position for e in self._old.entries if self._detail(e) != self._old.was(e))
+        same = min(next(changed, previous.end), previous.end) if previous.details else 0
+        breaks = [at for at in (*previous.breaks, previous.end) if 0 < at <= same]
+        return replace(plan, breaks=tuple(breaks) if len(breaks) <= MOST_BREAKS else ())
+
+    def needing_notes(self, is_due: Callable[[Entry], bool]) -> Iterator[Entry]:
+        """Newest first, the entries whose substance the request will not hold in any form."""
+        old = self._old
+        for entry in reversed(old.entries):
+            if self._holds(entry, self._detail(entry)) or not is_due(entry):
+                continue
+            is_thrashing = len(old.copies.get(entry.text, ())) > 1 and old.copies[entry.text][-1] is entry
+            if (
+                not entry.call
+                or is_thrashing
+                or not (old.is_stale(entry) or old.is_remarked(entry, self._is_whole))
+            ):
+                yield entry
+
+    def keep(self, entries: Sequence[Entry], room: float) -> bool:
+        """Shows the entries whole after all, if that takes no more than this."""
+        self._limit = self._most
+        return not any(entry.has_media for entry in entries) and self._take([entries], Detail.WHOLE, room)
+
+    def was_held(self, entry: Entry) -> bool:
+        return self._holds(entry, self._old.was(entry))
+
+    def _holds(self, entry: Entry, detail: str) -> bool:
+        if detail == Detail.DIGEST and entry in self._old.digests:
+            return self._old.digests[entry][0].is_complete and len(self._old.copies[entry.text]) == 1
+        return detail == Detail.WHOLE or (detail == Detail.ROW and not entry.is_long)
+
+    def _is_whole(self, entry: Entry) -> bool:
+        return self._detail(entry) == Detail.WHOLE
+
+    def _detail(self, entry: Entry) -> Detail:
+        is_real = entry.step in self._real or entry.step not in self._steps
+        return Detail.WHOLE if is_real else self._details.get(entry.position, Detail.FOLDED)
+
+    @cached_property
+    def _replies(self) -> set[Step]:
+        return {step for exchange in self._old.exchanges() for step in exchange[1:]}
+
+    def _fetched_again(self) -> Iterator[Entry]:
+        """What the agent has just recalled or read a second time. If hidden, it would be fetched again."""
+        old = self._old
+        since = min(old.previous.made_at or inf, old.journal.length - FRESH)
+        for entry in takewhile(lambda entry: entry.position >= since, old.long):
+            was_left_out = any(old.was(copy) != Detail.WHOLE for copy in old.copies[entry.text][:-1])
+            if entry.call and (entry.call["name"] == RECALL_TOOL or was_left_out) and not old.is_stale(entry):
+                yield entry
+
+    def _extra(self, entries: Iterable[Entry], detail: Detail, most: float) -> float:
+        """What it costs to raise the entries to this detail. Counting stops once it passes `most`."""
+        extra, cost = 0, self._old.cost
+        for entry in entries:
+            if _RANK[now := self._detail(entry)] < _RANK[detail]:
+                if detail == Detail.WHOLE and len(entry.text) > MOST_CHARACTERS_A_TOKEN * max(most, 100):
+                    return inf
+                if (extra := extra + cost(entry, detail) - cost(entry, now)) > most:
+                    return inf
+        return extra
+
+    def _take(
+        self, groups: Iterable[Sequence[Entry]], detail: Detail, room: float, misfits: int = MOST_MISFITS
+    ) -> bool:
+        """Raises each group that fits to this detail. Returns whether all did."""
+        limit, missed = min(self.tokens + room, self._limit), 0
+        for group in groups:
+            if self.tokens + (extra := self._extra(group, detail, limit - self.tokens)) <= limit or not extra:
+                self.tokens += int(extra)
+                self._raise(group, detail)
+            elif (missed := missed + 1) > misfits:
+                break
+        return not missed
+
+    def _raise(self, entries: Iterable[Entry], detail: Detail) -> None:
+        self._details |= {e.position: detail for e in entries if _RANK[self._detail(e)] < _RANK[detail]}
+
+    def _take_newest(self, entries: Sequence[Entry], detail: Detail, room: float, misfits: int = 0) -> None:
+        room = min(room, self._limit - self.tokens)
+        if not self._take([entries], detail, room):
+            self._take(([entry] for entry in entries), detail, FALL_BACK * room, misfits)
+
+    def _take_digests(self) -> None:
+        old, room = self._old, self._limit - self.tokens
+        # One that is too large by itself must not push the others out.
+        digests = {e: own for e, own in old.digests.items() if own[2] + old.cost(e, Detail.DIGEST) <= room}
+        headers = {digester: tokens for _, digester, tokens in digests.values()}
+        self._limit -= (reserved := min(sum(headers.values()), room / 3))
+        self._take_newest([*digests], Detail.DIGEST, inf)
+        self._limit += reserved
+        self.tokens += sum(
+            headers[d] for d in {digests[e][1] for e in digests if self._detail(e) == Detail.DIGEST}
+        )
+
+    def _take_steps(self, groups: Iterable[Sequence[Step]], room: float, misfits: int = 2) -> None:
+        """Sends each group of steps that fits as the messages that they are."""
+        limit, old = min(self.tokens + room, self._limit), self._old
+        for group in groups:
+            new = [step for step in group if step in self._steps and step not in self._real]
+            listed = sum(old.cost(entry, self._detail(entry)) for entry in old.journal.entries(new))
+            # The calls between a request and its reply get a row each if they are few, and else a message.
+            work = old.journal.between(group[0].end, group[-1].position) if new else []
+            rows = old.journal.entries(work) if len(work) <= FEW_STEPS else []
+            extra = sum(step.tokens for step in new) - listed + self._extra(rows, Detail.ROW, inf)
+            if self.tokens + (extra := extra + FRAME_TOKENS * bool(work)) <= limit or not new:
+                self.tokens += int(extra)
+                self._real.update(new)
+                self._raise(rows, Detail.ROW)
+            elif (misfits := misfits - 1) < 0:
+                return

@@ -1,0 +1,44 @@
+"""Judges words without knowing their language: which are unusual, and whether a reply took up a result."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from langchain_context_budget.core.conversation.entries import Entry
+from langchain_context_budget.core.conversation.labels import called
+from langchain_context_budget.core.search.terms import NAME, terms_of
+
+# A term is rare if at most this many of the user's messages have it.
+RARE = 3
+# So many of the newest messages are compared, and so much of each text is read.
+MOST_MESSAGES, MOST_CHARACTERS = 400, 20_000
+# A reply has to repeat this many of a result's own terms. A figure or an identifier counts twice.
+TAKEN_UP = 4
+
+
+def unusual_first(said: Sequence[Entry]) -> Iterator[list[Entry]]:
+    """Each message with the later ones that share a rare term with it, since those may correct it."""
+    terms = {entry: set(terms_of(entry.text[:MOST_CHARACTERS])) for entry in said[-MOST_MESSAGES:]}
+    times = Counter(term for own in terms.values() for term in own)
+    rare = {entry: {term for term in own if times[term] <= RARE} for entry, own in terms.items()}
+    for entry in sorted(rare, key=lambda e: (-len(rare[e]) / (len(terms[e]) + 2), -e.position)):
+        if not rare[entry]:
+            return
+        yield [
+            entry,
+            *(e for e in rare if e.position > entry.position and not rare[e].isdisjoint(rare[entry])),
+        ]
+
+
+def is_taken_up(result: Entry, reply: Sequence[Entry], known: str) -> bool:
+    """Whether the reply says what the agent took from the result. "Let me open the next one" does not.
+
+    `known` is text whose terms prove nothing, such as the task and the result before.
+    """
+    if not (words := " ".join(entry.text for entry in reply if entry.role == "ai" and not entry.call)):
+        return False
+    calls = " ".join(called(entry.call) for entry in (result, *reply) if entry.call)
+    own = set(terms_of(words)).difference(terms_of(calls), terms_of(known[:MOST_CHARACTERS]))
+    return (
+        sum(1 + (term & NAME) for term in own.intersection(terms_of(result.text[:MOST_CHARACTERS])))
+        >= TAKEN_UP
+    )

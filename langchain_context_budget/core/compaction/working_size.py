@@ -1,0 +1,71 @@
+"""`compact_at`: the size at which a request that still fits is compacted, so that later calls read less."""
+
+from math import inf, sqrt
+from typing import NamedTuple
+
+from langchain_context_budget.core.budget.limits import Limits, Size, in_tokens
+from langchain_context_budget.core.budget.meter import Measurement
+from langchain_context_budget.core.conversation.parts import role_of
+from langchain_context_budget.core.prices import Prices
+from langchain_context_budget.core.state.stamp import Totals
+
+# `cheapest` leaves the agent this many tokens beside the system prompt and pins, and room for so many calls.
+LEAST_ROOM, LEAST_CALLS = 24_000, 14
+# The output that notes are expected to take.
+NOTE_TOKENS = 600
+# The run may end right after a compaction, which then saves nothing. So `cheapest` waits until that would
+# add at most this share to the thread's bill.
+RISK = 0.05
+# A thread's cache works if this share of what an ideal one would serve was read from it.
+CACHE_WORKS = 0.5
+
+
+class WorkingSize(NamedTuple):
+    """A soft limit. A compaction's target is a share of it."""
+
+    tokens: float = inf
+    reason: str | None = None
+    """Set if a compaction is due."""
+
+
+def working_size(
+    setting: Size | None, measured: Measurement, limits: Limits, prices: Prices, totals: Totals, fill: float
+) -> WorkingSize:
+    """`fill` is `compact_to`, and `totals` are the thread's."""
+    view, sizes = measured.view, measured.message_tokens
+    if setting is None or not view.recent_starts:
+        return WorkingSize()
+    newest, held = sum(sizes[view.recent_starts[-1] :]), measured.fixed + measured.pinned_tokens()
+    if setting == "cheapest":
+        size, reason = _cheapest(measured, held, prices, totals, fill)
+    else:
+        # A system prompt or a pin may pass the size, and the agent still needs room beside it.
+        size = in_tokens(setting, limits.window)
+        size, reason = max(size, held + size / 2), "compact_at"
+    # A large newest step is not cut for a soft limit, so only the steps before it can make room.
+    would_shrink = measured.total - held - newest > (fill + (1 - fill) / 4) * (size - held)
+    return WorkingSize(size, reason if measured.total > size and would_shrink else None)
+
+
+def _cheapest(
+    measured: Measurement, held: int, prices: Prices, totals: Totals, fill: float
+) -> tuple[float, str | None]:
+    view, total = measured.view, measured.total
+    start = view.recent_starts[0]
+    calls = sum(role_of(view.messages[at]) == "ai" for at in view.recent_starts)
+    growth = max(sum(measured.message_tokens[start:]) - (0 if view.plan else held - measured.fixed), 1) / max(
+        calls, 1
+    )
+    is_cached = totals.cache_read_tokens > CACHE_WORKS * (totals.input_tokens - total)
+    read = prices.cache_read if is_cached else prices.input
+    rewrite = (prices.cache_write or prices.input) - read if is_cached else 0
+    # Waiting makes each call read more, and compacting pays for notes.
+    # What it rewrites is a share of the size, and so costs the same for each call at any size.
+    notes = NOTE_TOKENS * prices.output + (read + rewrite) * held * (not is_cached) + read * held
+    best = sqrt(2 * growth * notes / (read * (1 - fill**2))) if read else inf
+    size = held + max(best, LEAST_ROOM, LEAST_CALLS * growth)
+    step = prices.long_context_above or inf
+    if total > step > held + LEAST_ROOM:
+        return min(size, step), "price_step"
+    price = (read * total + rewrite * fill * (size - held) + NOTE_TOKENS * prices.output) / 1e6
+    return size, "cheapest" if view.plan or price <= RISK * totals.cost else None

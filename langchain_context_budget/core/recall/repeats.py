@@ -1,0 +1,86 @@
+"""Counts the agent's recalls, and how often it fetches again what a compaction left out."""
+
+import re
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any
+
+from langchain_context_budget.core.budget.meter import Measurement
+from langchain_context_budget.core.conversation.history import History
+from langchain_context_budget.core.conversation.labels import RECALL_TOOL
+from langchain_context_budget.core.conversation.outcomes import SHORT_RESULT
+from langchain_context_budget.core.conversation.parts import role_of
+from langchain_context_budget.core.conversation.steps import steps_from
+from langchain_context_budget.core.events import Event, RecallEvent, RepeatEvent, ThrashingEvent
+from langchain_context_budget.core.recall.answer import ALL
+from langchain_context_budget.core.state.plan import Detail
+from langchain_context_budget.core.state.stamp import Fetches, read_stamp
+from langchain_context_budget.core.state.store import ReplyStore
+
+# An agent thrashes once it fetches something for this many times, and has repeated itself as often in all.
+# A single second look is ordinary work.
+THRASHING = 3
+_COUNT = re.compile(r"\d+ of (\d+) matches")
+_KINDS = ("fields", "pattern", "query")
+
+
+def fetches(history: History) -> Fetches:
+    """The counts of a stored thread."""
+    stamps = (read_stamp(data) for _, data in ReplyStore(history).newest_first())
+    return next((stamp.fetches or Fetches() for stamp in stamps if stamp), Fetches())
+
+
+def new_fetches(
+    history: History, measured: Measurement, seen: int, before: Fetches, keys: dict[str, Any]
+) -> tuple[Fetches, list[Event]]:
+    """The counts with the results from position `seen` on, and their events."""
+    events = [*_events(history, measured, seen, keys)]
+    repeats = [event for event in events if isinstance(event, RepeatEvent)]
+    counts = Fetches(
+        before.recalls + len(events) - len(repeats), before.repeats + len(repeats), before.thrashing
+    )
+    if not counts.thrashing and counts.repeats >= THRASHING and any(e.times >= THRASHING for e in repeats):
+        return counts._replace(thrashing=True), [*events, ThrashingEvent(**keys, repeats=counts.repeats)]
+    return counts, events
+
+
+def _events(history: History, measured: Measurement, seen: int, keys: dict[str, Any]) -> Iterator[Event]:
+    view, plan = measured.view, measured.view.plan
+    results = (
+        p for step in steps_from(history, seen, len) for p in step.parts if p.call and p.role == "tool"
+    )
+    for at, call in {part.position: part.call for part in results if part.call}.items():
+        message, is_recall = history[at], call["name"] == RECALL_TOOL
+        tokens = measured.message_tokens[view.positions.index(at)] if at in view.positions else 0
+        if is_recall:
+            yield RecallEvent(**keys, **_figures(call["args"], message.text), tokens=tokens)
+        if (
+            plan
+            and len(message.text) > SHORT_RESULT
+            and message.content in map(attrgetter("content"), history.until(plan.end))
+        ):
+            copies = [
+                n
+                for n in range(seen)
+                if history[n].content == message.content and role_of(history[n]) == "tool"
+            ]
+            if copies and not any(
+                (plan.detail(n) == Detail.WHOLE and n in view.quoted)
+                or (n in view.positions and n not in view.shortened)
+                for n in copies
+            ):
+                kind: Any = "recall" if is_recall else "reread"
+                yield RepeatEvent(
+                    **keys, kind=kind, tool=call["name"] or "", times=len(copies) + 1, tokens=tokens
+                )
+
+
+def _figures(args: Any, text: str) -> dict[str, Any]:
+    """From the call and the answer's own last line, since a plain loop's results have no mark."""
+    args = args if isinstance(args, dict) else {}
+    kind = next(
+        (kind for kind in _KINDS if args.get(kind)), "range" if "-" in str(args.get("ref")) else "ref"
+    )
+    count = _COUNT.search(closing := text.rpartition("\n")[2])
+    matches = int(count[1]) if count else text.count("\n[#") + text.startswith("[#")
+    return {"kind": kind, "matches": matches, "complete": closing.endswith(f"{ALL}]")}
