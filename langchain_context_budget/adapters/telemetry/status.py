@@ -10,9 +10,11 @@ from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.parts import role_of
 from langchain_context_budget.core.errors import InputError
 from langchain_context_budget.core.events import Zones
+from langchain_context_budget.core.recall.repeats import fetches
 from langchain_context_budget.core.state.stamp import BILL_KEY, Compacted, Sent, Stamp, Totals, read_stamp
 from langchain_context_budget.core.state.store import ReplyStore
 
+_SHOWN_IF_ANY = ("recalls", "repeats", "thrashing", "unmetered_replies")
 _NOT_METERED = "not metered: no reply in this thread came through ContextBudgetMiddleware or with_budget"
 
 
@@ -23,7 +25,7 @@ class Status(dict[str, Any]):
         step, total, budget, bill = self["step"], self["total"], self["budget"], self["bill"]
         if not step:
             return "no model call yet" if total == 0 else _NOT_METERED
-        notes = f" unmetered_replies={count}" if (count := self["unmetered_replies"]) else ""
+        notes = "".join(f" {name}={self[name]}" for name in _SHOWN_IF_ANY if self[name])
         drawn = budget and self["zones"] and zone_bar(step, Zones(**self["zones"]), budget)
         return (
             f"{drawn or f'{step:>3} {total:,} tokens'}  compactions={len(self['compactions'])} "
@@ -32,9 +34,9 @@ class Status(dict[str, Any]):
 
 
 def context_status(messages: Iterable[BaseMessage | Mapping[str, Any]]) -> dict[str, Any]:
-    """What a thread's last request held, its budget, the compactions so far and the bill. It prints as a bar.
+    """What a thread's last request held, its budget, the compactions and recalls so far, and the bill.
 
-    Takes the stored messages, or the dicts that a LangGraph server gives for them.
+    Takes the stored messages, or the dicts that a LangGraph server gives for them. It prints as a bar.
     """
     store = ReplyStore(history := History([*map(_readable, messages)]))
     stamps = [stamp for _, data in store.newest_first() if (stamp := read_stamp(data))]
@@ -54,6 +56,7 @@ def context_status(messages: Iterable[BaseMessage | Mapping[str, Any]]) -> dict[
         sources=None if unknown else sent._asdict(),
         compactions=[{"step": s.step, **figures} for s in reversed(stamps) for figures in _compactions(s)],
         bill=max(store.bills(), default=Totals())._asdict(),
+        **fetches(history)._asdict(),
         unmetered_replies=max(replies - len(stamps), 0),
     )
 

@@ -13,10 +13,11 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from prometheus_client import start_http_server
 from prometheus_client.parser import text_string_to_metric_families
 
-from langchain_context_budget import SpendLimitError, with_budget
+from langchain_context_budget import BudgetExceededError, SpendLimitError, with_budget
 from tests.support.agents import rig
-from tests.support.conversations import history, reading_script
+from tests.support.conversations import history, reading_script, text
 from tests.support.models import ScriptedModel
+from tests.support.thrashing import thrashing_script
 
 USAGE = "gen_ai.client.inference.usage"
 
@@ -141,3 +142,18 @@ async def test_a_prometheus_scrape_tells_two_tenants_apart(reader, own):
     )
     assert by_tenant("context_budget_compactions_total") == {"large": 1}
     assert by_tenant("context_budget_utilization_count") == {"small": 1, "large": 1}
+
+
+def test_recalls_repeats_thrashing_and_refusals_are_counted(points, own):
+    agent = rig(thrashing_script(), **own)
+    agent.run()
+    with pytest.raises(BudgetExceededError):
+        rig(system=text(3_000), **own).run()
+    found = points()
+    (recalls,), (refusals,) = found["context_budget.recalls"], found["context_budget.refusals"]
+    assert (recalls.value, recalls.attributes["context_budget.kind"]) == (1, "pattern")
+    assert (refusals.value, refusals.attributes["context_budget.error"]) == (1, "BudgetExceededError")
+    assert total(found["context_budget.repeats"]) == len(agent.events.of("repeat")) > 10
+    assert total(found["context_budget.thrashing"]) == 1
+    notes = [p for p in found[f"{USAGE}.input_tokens"] if p.attributes["context_budget.purpose"] == "summary"]
+    assert total(notes) == sum(e.input_tokens for e in agent.events.of("usage") if e.purpose == "summary") > 0

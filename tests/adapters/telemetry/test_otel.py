@@ -49,6 +49,7 @@ def test_each_call_is_one_span_with_its_events_figures(spans):
     agent.run()
 
     meters, bills = agent.events.of("context_meter"), agent.events.of("usage")
+    bills = [bill for bill in bills if bill.purpose == "reply"]
     assert len(spans()) == 16
     for span, meter, bill, count in zip(spans(), meters, bills, agent.model.counts, strict=True):
         assert (span.name, span.kind) == ("chat scripted", trace.SpanKind.CLIENT)
@@ -123,7 +124,8 @@ def test_a_recovered_refusal_is_an_event_and_no_error(spans):
     agent = rig(model=ScriptedModel(limit=2_000), window=50_000, otel=True)
     agent.run(history(20))
     (span,) = spans()
-    assert [e.name for e in span.events] == ["context_budget.overflow_retry", "context_budget.compaction"]
+    noted = [event.name.removeprefix("context_budget.") for event in span.events]
+    assert noted == ["overflow_retry", "usage", "compaction"]
     assert span.attributes["context_budget.total"] == agent.events.of("context_meter")[-1].total
     assert span.status.is_ok
 
@@ -162,15 +164,14 @@ def test_no_span_holds_content(spans, policy):
     looks = iter(range(8))
 
     def answer(messages):
-        if not any(message.type == "tool" for message in messages) and len(messages[-1].text) > 500:
-            return f"Notes on {CANARY}."
         if (n := next(looks, None)) is None:
             return ValueError(f"Cannot answer {CANARY}")
         return AIMessage(
-            CANARY, tool_calls=[{"id": f"{CANARY}{n}", "name": "look", "args": {"word": CANARY}}]
+            "" if n % 2 else CANARY,
+            tool_calls=[{"id": f"{CANARY}{n}", "name": "look", "args": {"word": f"{CANARY} {n}"}}],
         )
 
-    model = ScriptedModel(script=answer, limit=1_800)
+    model = ScriptedModel(script=answer, notes=f"Notes on {CANARY}.", limit=1_800)
     refusal = model.refusal
     model.refusal = lambda total, limit: type(error := refusal(total, limit))(f"{error}, in {CANARY}")
     agent = rig(model=model, tools=[look], system=CANARY, window=3_000, policy=policy, otel=True)

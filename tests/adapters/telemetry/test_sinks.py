@@ -7,7 +7,8 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from tests.support.agents import config, rig
-from tests.support.conversations import history, text
+from tests.support.conversations import history, reading_script, text
+from tests.support.thrashing import thrashing_script
 from tests.support.wire import replies
 from tests.support.wire.clients import anthropic
 
@@ -17,7 +18,7 @@ def test_every_sink_gets_every_event(tmp_path, caplog):
     agent = rig(log_file=(log := tmp_path / "new" / "events.jsonl"))
     streamed = list(agent.agent.stream({"messages": history(20)}, config(), stream_mode="custom"))
     lines = [json.loads(line) for line in log.read_text().splitlines()]
-    assert [event.operation for event in agent.events] == ["compaction", "context_meter", "usage"]
+    assert [event.operation for event in agent.events] == ["usage", "compaction", "context_meter", "usage"]
     assert streamed == [event.to_dict() for event in agent.events]
     assert [{key: line[key] for key in sent} for line, sent in zip(lines, streamed, strict=True)] == streamed
     assert caplog.messages == [str(event) for event in agent.events]
@@ -29,7 +30,7 @@ def test_every_sink_gets_every_event(tmp_path, caplog):
 def test_a_full_disk_costs_one_warning_and_no_call(caplog):
     agent = rig(log_file="/dev/full")
     assert agent.run(history(20))[-1].content == "Done."
-    assert len(agent.events) == 3
+    assert len(agent.events) == 4
     assert caplog.messages == [
         "log_file failed (No space left on device). Calls go on; it will be tried again."
     ]
@@ -68,3 +69,14 @@ def test_a_broken_policy_is_warned_of_once_with_its_file_and_line(caplog):
     (warning,) = caplog.messages
     assert f"test_sinks.py:{broken.__code__.co_firstlineno + 1}" in warning
     assert "broken failed (KeyError" in warning and "secret" not in warning
+
+
+def test_each_thread_that_thrashes_is_warned_of_once_with_the_remedy(caplog):
+    for thread in ("first", "second"):
+        rig(thrashing_script()).run(thread=thread)
+    rig(reading_script(30)).run(thread="calm")
+    assert [line.partition(" is thrashing")[0] for line in caplog.messages] == [
+        "The agent in thread first",
+        "The agent in thread second",
+    ]
+    assert "CONTEXT_BUDGET_WINDOW" in caplog.messages[0] and "in_force_tools" in caplog.messages[0]

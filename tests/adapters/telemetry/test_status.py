@@ -9,6 +9,7 @@ from langchain_context_budget import InputError, budget_bar, context_status
 from tests.support.agents import rig
 from tests.support.conversations import reading_script
 from tests.support.models import ScriptedModel
+from tests.support.thrashing import thrashing_script
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -22,7 +23,8 @@ def test_the_stored_messages_give_what_the_events_gave():
     assert status["sources"] == {s: getattr(meter, s) for s in ("system", "tools", "history", "tool_outputs")}
     compactions = [(e.step, e.reason, e.tokens_after) for e in agent.events.of("compaction")]
     assert [(c["step"], c["reason"], c["tokens_after"]) for c in status["compactions"]] == compactions != []
-    assert status["bill"]["input_tokens"] == sum(agent.model.counts)
+    assert status["bill"]["input_tokens"] == sum(event.input_tokens for event in agent.events.of("usage"))
+    assert (status["recalls"], status["repeats"], status["thrashing"]) == (0, 0, False)
     assert status["bill"]["cost"] == usage.thread_cost > 0
     assert str(status).startswith(f"{budget_bar(meter)}  compactions={len(compactions)}")
     as_served = json.loads(json.dumps([message.model_dump() for message in stored]))
@@ -70,3 +72,12 @@ def test_a_dict_that_is_no_message_is_refused_without_its_text():
 def test_the_whole_state_is_refused():
     with pytest.raises(InputError, match="state's `messages`"):
         context_status({"messages": []})
+
+
+def test_an_agent_that_reads_the_same_pages_again_is_shown_to_thrash():
+    agent = rig(thrashing_script())
+    stored, repeats = agent.run(), len(agent.events.of("repeat"))
+    for messages in (stored, [message.model_dump() for message in stored]):
+        status = context_status(messages)
+        assert (status["recalls"], status["repeats"], status["thrashing"]) == (1, repeats, True)
+        assert str(status).endswith(f" recalls=1 repeats={repeats} thrashing=True") and repeats > 10

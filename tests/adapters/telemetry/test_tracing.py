@@ -38,7 +38,9 @@ class Smith:
         return sorted(runs.values(), key=lambda run: run["start_time"])
 
     def calls(self):
-        return [run["extra"]["metadata"] for run in self.runs() if run["run_type"] == "llm"]
+        """The metadata of each model call but those for notes, which are not metered as requests."""
+        calls = (run for run in self.runs() if run["run_type"] == "llm")
+        return [run["extra"]["metadata"] for run in calls if "nostream" not in run.get("tags", ())]
 
 
 @pytest.fixture
@@ -54,11 +56,12 @@ def assert_marked(smith, events):
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
 async def test_the_models_run_has_the_meters_figures_and_no_other_run_does(smith, kind):
-    agent, task = rig(reading_script(2)), {"messages": history(20)}
+    agent, task = rig(reading_script(2), labels={"tenant": "acme"}), {"messages": history(20)}
     with smith.tracing():
         agent.agent.invoke(task) if kind == "sync" else await agent.agent.ainvoke(task)
 
     assert_marked(smith, agent.events)
+    assert {call["context_budget_label_tenant"] for call in smith.calls()} == {"acme"}
     compacted = [call.get("context_budget_compaction_tokens_before") for call in smith.calls()]
     assert compacted[:2] == [agent.events.of("compaction")[0].tokens_before, None]
     others = [run for run in smith.runs() if run["run_type"] != "llm"]
