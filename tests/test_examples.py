@@ -43,7 +43,6 @@ def test_the_production_example_under_langgraph_dev(tmp_path):
         assert gauge(section)[0][0] == int(after) < 0.7 * int(before)
 
     assert runaway.index("max_run_tokens: nearly spent") < runaway.index("max_run_tokens: stopped")
-    assert 16_000 < sum(total for total, _ in gauge(runaway)) < 21_000
     assert runaway.endswith("the spending limit was reached.")
 
     def metric(name):
@@ -53,6 +52,9 @@ def test_the_production_example_under_langgraph_dev(tmp_path):
     shown = [acme + with_message + button, trial + runaway]
     assert metric("compactions") == [text.count("compacted") for text in shown]
     assert metric("spend_limits") == [0, 2]
+    before_runaway = int(re.findall(r"billed=([\d,]+)", context)[1].replace(",", ""))
+    assert 16_000 < metric("input_tokens")[1] - before_runaway < 21_000
     for text, tokens, cost in zip(shown, metric("input_tokens"), metric("cost"), strict=True):
-        assert tokens == pytest.approx(sum(total for total, _ in gauge(text)), rel=0.2)
+        # Calls for notes are billed too, and have no line on the gauge.
+        assert 0.95 < tokens / sum(total for total, _ in gauge(text)) < 1.5
         assert 3 * tokens / 1e6 < cost < 4 * tokens / 1e6
