@@ -64,6 +64,10 @@ class Setup:
             for label, value in self._given.items()
             if isinstance(_found(value), Summarize) and not isinstance(self.policies[label], Summarize)
         ]
+        if not policies and isinstance(_found(settings.policy), Summarize):
+            self.caveats.append(
+                "Your policy, summarize, is replayed as excerpts: the same, but with no notes."
+            )
         self.skipped = len(conversations) - len(self.recordings)
         if not self.recordings:
             raise InputError("No assistant message answers anything, so there is no model call to replay.")

@@ -77,6 +77,8 @@ class Conversation:
     """The replies of paid calls whose requests are not known. A conversation of these has no messages."""
     total_input: int = 0
     """Of all its calls together, where a file records only that."""
+    secret: str = field(default="", repr=False)
+    """The thread's own, which opens the notes in its stamps."""
     logged: bool = False
     """Whether it is from a log or a trace, where a reply with one id in two files is one call."""
 

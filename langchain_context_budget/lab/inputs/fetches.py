@@ -1,7 +1,6 @@
 """Counts what an agent fetched again because a compaction had taken it away."""
 
 import json
-from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
@@ -19,19 +18,18 @@ class Refetches:
     def __init__(self) -> None:
         self._earlier: set[int] = set()
 
-    def in_stretch(self, messages: Sequence[BaseMessage], carried: Container[int] = ()) -> Counter[str]:
-        """By tool, the calls that got the same result as a like call that only an earlier stretch holds."""
-        found, held = Counter[str](), set[int]()
-        for position, tool, key in _results(messages):
-            if key in self._earlier and key not in held and position not in carried:
-                found[tool] += 1
+    def in_stretch(self, messages: Sequence[BaseMessage], carried: Container[int] = ()) -> int:
+        """How many calls got the same result as a like call that only an earlier stretch holds."""
+        found, held = 0, set[int]()
+        for position, key in _results(messages):
+            found += key in self._earlier and key not in held and position not in carried
             held.add(key)
         self._earlier |= held
         return found
 
 
-def _results(messages: Sequence[BaseMessage]) -> Iterator[tuple[int, str, int]]:
-    """For each, the position of its call, the tool, and a hash of the call and the text."""
+def _results(messages: Sequence[BaseMessage]) -> Iterator[tuple[int, int]]:
+    """For each, the position of its call, and a hash of the call and the text."""
     calls: dict[object, tuple[int, Any]] = {}
     for position, message in enumerate(messages):
         calls |= {call["id"]: (position, call) for call in calls_of(message)}
@@ -39,4 +37,4 @@ def _results(messages: Sequence[BaseMessage]) -> Iterator[tuple[int, str, int]]:
             (at, call), text = calls[message.tool_call_id], str(message.text)
             if len(text) >= _LEAST_CHARACTERS:
                 asked = json.dumps(call["args"], sort_keys=True, default=str)
-                yield at, str(call["name"]), hash((call["name"], asked, text))
+                yield at, hash((call["name"], asked, text))

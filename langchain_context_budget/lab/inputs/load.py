@@ -98,11 +98,15 @@ def _read(source: Any, wanted: str | None, name: str = "conversation") -> Iterat
     if isinstance(source, str | PathLike):
         source = [source]
     if (state := _state(source)) is not None:
+        # Imported late, since it brings in LangGraph, which plain files do not need.
+        from langchain_context_budget.adapters.thread_secret import stored_secret
+
         if "messages" not in state:
             raise InputError(
                 f"{name}: the state has no `messages`. Check the thread id, or pass the messages."
             )
-        yield conversation_from(state["messages"], name, tools=state.get("tools") or ())
+        found = conversation_from(state["messages"], name, tools=state.get("tools") or ())
+        yield replace(found, secret=stored_secret(state))
         return
     items = list(source) if isinstance(source, Iterable) else source
     if not isinstance(items, list) or not items or not _holds_conversations(items[0]):

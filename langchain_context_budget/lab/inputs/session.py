@@ -91,8 +91,9 @@ class Session:
     events: list[Event] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What the reader should know of how the input was read."""
-    repeats: Counter[str] = field(default_factory=Counter)
-    """By tool, how often the agent fetched again what had been left out. Events record it too."""
+    repeats: int = 0
+    """How often the agent fetched again what had been left out, where no events tell it."""
+    thrashing: bool = False
     shrunk: int = 0
     """How many calls the server counted as smaller than the history before them."""
     recorded_cost: float = 0

@@ -61,7 +61,7 @@ def view_at(conversation: Conversation, position: int, stamp: Stamp) -> View | N
     history, found = History(messages[:position]), None
     by_source = bool(plan and plan.by_source)
     if plan:
-        readable = {note.sealed: note for note in opened(plan.notes, history, "")}
+        readable = {note.sealed: note for note in opened(plan.notes, history, conversation.secret)}
         plan = replace(plan, notes=tuple(readable.get(note.sealed, note) for note in plan.notes))
     history = with_current_recalls(history, None, by_source)
     for name, recall in product(sorted(names, key=lambda name: name != _worked.get(stamp.model)), recalls):

@@ -5,14 +5,17 @@ from itertools import groupby, pairwise
 from typing import cast
 
 import numpy as np
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from langchain_context_budget.adapters.capture.items import called_tools
 from langchain_context_budget.adapters.capture.record import Item, Omitted
 from langchain_context_budget.adapters.capture.writer import name_stand_ins
 from langchain_context_budget.adapters.formats.usage import read_usage, served_model
 from langchain_context_budget.adapters.models.targets import named_target
+from langchain_context_budget.core.conversation.history import History
+from langchain_context_budget.core.estimator.calibration import Calibration
 from langchain_context_budget.core.estimator.message_features import features_of, schema_features
+from langchain_context_budget.core.recall.repeats import fetches
 from langchain_context_budget.core.request import Request, Usage
 from langchain_context_budget.core.state.plan import LAYOUT
 from langchain_context_budget.core.state.stamp import Stamp
@@ -56,7 +59,7 @@ def session_from_thread(conversation: Conversation) -> Session:
     for (basis, plan, _), group in groupby(stamps, lambda at: _shown_by(stamps[at])):
         positions = list(group)
         view = view_at(conversation, positions[-1], stamps[positions[-1]])
-        sent = _Requests(conversation, view, session) if view else None
+        sent = _Requests(conversation, view, stamps[positions[-1]], session) if view else None
         if view and view.plan and view.plan.layout < LAYOUT and OLDER_PLAN not in session.notes:
             session.notes.append(OLDER_PLAN)
         for position in positions:
@@ -65,12 +68,7 @@ def session_from_thread(conversation: Conversation) -> Session:
             session.calls.append(sent.itemise(call, position) if sent else call)
             session.called.update(called_tools(reply))
             plans[basis] = plan
-    refetches, starts = (
-        Refetches(),
-        [0, *(call.stored for call in session.calls if call.compacted and call.stored)],
-    )
-    for start, end in pairwise([*starts, len(messages)]):
-        session.repeats += refetches.in_stretch(messages[start:end])
+    _count_fetches(session, messages)
     if changed := sum(call.contents is None for call in session.calls):
         session.notes.append(
             f"The history has changed since {counted(changed, 'call')}, which have totals only."
@@ -82,6 +80,16 @@ def session_from_thread(conversation: Conversation) -> Session:
             session.calls += [unstamped] if unstamped else []
             session.left_out[_UNSTAMPED] += not unstamped
     return session
+
+
+def _count_fetches(session: Session, messages: list[BaseMessage]) -> None:
+    """As the stamps record them. Those of formats 1 and 2 do not, so there the messages have to tell."""
+    recorded = fetches(History(messages))
+    session.repeats, session.thrashing = recorded.repeats, recorded.thrashing
+    if not recorded.repeats:
+        refetches, starts = Refetches(), [c.stored for c in session.calls if c.compacted and c.stored]
+        stretches = pairwise([0, *starts, len(messages)])
+        session.repeats = sum(refetches.in_stretch(messages[start:end]) for start, end in stretches)
 
 
 def _shown_by(stamp: Stamp) -> tuple[str, str | None, int | None]:
@@ -109,12 +117,13 @@ def _call(reply: AIMessage, stamp: Stamp, new_plan: bool) -> CallSummary:
 class _Requests:
     """The requests under one plan, each of which is a prefix of this view."""
 
-    def __init__(self, conversation: Conversation, view: View, session: Session) -> None:
+    def __init__(self, conversation: Conversation, view: View, stamp: Stamp, session: Session) -> None:
         rules, self._view, self._session = named_target(conversation.model or "").rules, view, session
-        fixed = [schema_features(tool).vector.sum() for tool in conversation.tools]
-        fixed += [features_of(message, rules).vector.sum() for message in conversation.system]
+        weights = self._weights = (stamp.learnt() or Calibration.prior()).weights
+        fixed = [float(schema_features(tool).vector @ weights) for tool in conversation.tools]
+        fixed += [float(features_of(message, rules).vector @ weights) for message in conversation.system]
         request = Request(conversation.system, view.messages, conversation.tools)
-        sizes = [*fixed, *view.vectors().sum(axis=1)]
+        sizes = [*fixed, *view.vectors() @ weights]
         items = items_of(request, sizes, view.positions, [at in view.shortened for at in view.positions])
         name_stand_ins(items, view.messages, view)
         missing = [
@@ -163,6 +172,6 @@ class _Requests:
         if not (cut := set(range(start, position)) - (set(self._view.positions) - self._view.shortened)):
             return []
         new = self._stored[start:position]
-        sizes = [scale * features_of(message, self._rules).vector.sum() for message in new]
+        sizes = [scale * float(features_of(message, self._rules).vector @ self._weights) for message in new]
         items = items_of(Request((), new), sizes, range(start, position), [False] * len(new))
         return [item for item in items if item.position in cut]

@@ -4,7 +4,7 @@ A share is of all the input tokens of all calls, so an item counts each time it 
 that needs items is None for an event log, and leaves logs out where inputs are mixed.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import mean, median
@@ -87,13 +87,8 @@ class EstimatorError:
 @dataclass(frozen=True, slots=True)
 class Fetches:
     recalls: int
-    repeated_recalls: int
-    rereads: int
-    """Calls of the agent's own tools for a result that had been left out."""
-
-    @property
-    def repeats(self) -> int:
-        return self.repeated_recalls + self.rereads
+    repeats: int
+    """Recalls made again, and calls of the agent's own tools for a result that had been left out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,15 +184,8 @@ def fetches_of(sessions: Sequence[Session]) -> Fetches:
         max(one.called[RECALL_TOOL], sum(isinstance(event, RecallEvent) for event in one.events))
         for one in sessions
     )
-    repeats = repeats_of(sessions)
-    return Fetches(recalls, repeats[RECALL_TOOL], repeats.total() - repeats[RECALL_TOOL])
-
-
-def repeats_of(sessions: Sequence[Session]) -> Counter[str]:
-    found = Counter(event.tool for one in sessions for event in one.events if isinstance(event, RepeatEvent))
-    for one in sessions:
-        found.update(one.repeats)
-    return found
+    logged = sum(isinstance(event, RepeatEvent) for one in sessions for event in one.events)
+    return Fetches(recalls, logged + sum(one.repeats for one in sessions))
 
 
 def _sent_by(entries: Iterable[ItemTotal], key: Callable[[ItemTotal], str]) -> dict[str, int]:

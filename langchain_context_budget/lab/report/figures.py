@@ -116,8 +116,7 @@ def scope_of(b: Baselines) -> str:
     counts = {
         "compaction": b.compactions,
         "recall": b.fetches.recalls,
-        "repeated recall": b.fetches.repeated_recalls,
-        "re-read": b.fetches.rereads,
+        "repeated read": b.fetches.repeats,
         "refusal": b.refusals,
     }
     return ", ".join(parts + [counted(count, noun) for noun, count in counts.items() if count])

@@ -15,7 +15,7 @@ from langchain_context_budget.core.events import (
     UsageEvent,
 )
 from langchain_context_budget.lab.inputs import Session
-from langchain_context_budget.lab.report.baselines import Baselines, repeats_of
+from langchain_context_budget.lab.report.baselines import Baselines, fetches_of
 from langchain_context_budget.lab.report.cache_breaks import CacheBreak, breaks_in
 from langchain_context_budget.lab.report.item_totals import ItemTotal, item_name
 from langchain_context_budget.lab.wording import counted, listed, spaced
@@ -127,13 +127,12 @@ def _thrashing(sessions: Sequence[Session]) -> Iterator[Finding]:
     for one in sessions:
         runs[one.lineage].append(one)
     if stuck := [one for run in runs.values() if _thrashes(run) for one in run]:
-        repeats, calls = repeats_of(stuck), sum(len(one.calls) for one in stuck)
-        tools = listed([tool for tool, _ in repeats.most_common()])
+        repeats, calls = fetches_of(stuck).repeats, sum(len(one.calls) for one in stuck)
         yield Finding(
             "thrashing",
-            f"The agent is thrashing: {counted(repeats.total(), 'time')} in {counted(calls, 'call')} it "
-            f"fetched again what a compaction had left out, with {tools}.",
-            f"{_MORE_ROOM} Under the summarize policy, the model keeps notes of what it needs.",
+            f"The agent is thrashing: {counted(repeats, 'time')} in {counted(calls, 'call')} it "
+            "fetched again what a compaction had left out.",
+            f"{_MORE_ROOM} Keep the summarize policy, under which the model takes notes.",
         )
     # An event log has no items, by which the finding on the cache tells the same.
     logs = [one for one in sessions if one.kind == "event log" and not _thrashes([one])]
@@ -148,9 +147,9 @@ def _thrashing(sessions: Sequence[Session]) -> Iterator[Finding]:
 
 
 def _thrashes(run: Sequence[Session]) -> bool:
-    if any(isinstance(event, ThrashingEvent) for one in run for event in one.events):
+    if any(one.thrashing or any(isinstance(e, ThrashingEvent) for e in one.events) for one in run):
         return True
-    return repeats_of(run).total() >= max(_LEAST_REPEATS, sum(len(one.calls) for one in run) / 10)
+    return fetches_of(run).repeats >= max(_LEAST_REPEATS, sum(len(one.calls) for one in run) / 10)
 
 
 def _cache_breaks(sessions: Sequence[Session], baselines: Baselines) -> Iterator[Finding]:

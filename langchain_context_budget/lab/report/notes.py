@@ -47,7 +47,7 @@ def notes_of(
     if unknown := sum(UNKNOWN in call.categories for session in sessions for call in session.calls):
         yield (
             f"Only the server's counts are known of {counted(unknown, 'call')}, which are in the totals as "
-            "`unknown`: spans without content, rewound or aborted replies, or another program's summaries."
+            "`unknown`: spans without content, rewound or aborted replies, or requests for summaries."
         )
     if shrunk := sum(session.shrunk for session in sessions):
         yield (

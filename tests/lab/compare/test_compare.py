@@ -41,7 +41,13 @@ def needing_the_first_result(steps=14):
 
 
 def test_a_replay_sends_what_the_agent_sent():
-    agent = rig(reading_script(25), system="You audit.", checkpointer=InMemorySaver(), counter=count)
+    agent = rig(
+        reading_script(25),
+        system="You audit.",
+        checkpointer=InMemorySaver(),
+        counter=count,
+        policy="excerpts",
+    )
     agent.run()
     state = agent.agent.get_state(config())
     settings = {"window": 2_200, "response_buffer": 200, "counter": count}
@@ -176,6 +182,12 @@ def test_summarize_is_replayed_without_a_model_and_says_what_is_missing():
     row = by_policy(result)["summarize"]
     assert (row.fit, row.fallbacks) == (1, 0) and row.compactions
     assert any("summarize is replayed without its notes" in note for note in result.notes)
+
+
+def test_the_default_policy_is_replayed_as_excerpts():
+    assert any(
+        "summarize, is replayed as excerpts" in note for note in compare(history(3), windows="2k").notes
+    )
 
 
 def test_history_that_a_summariser_removed_is_not_taken_for_a_prompt():

@@ -1,9 +1,10 @@
 import pytest
 from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_context_budget.lab.inputs import load_sessions, load_thread
 from langchain_context_budget.lab.inputs.thread import stamps_of, view_at
-from tests.support.agents import rig
+from tests.support.agents import config, rig
 from tests.support.captures import capturing
 from tests.support.conversations import history, reading_script, shape, text
 from tests.support.models import count
@@ -22,6 +23,15 @@ def test_each_request_is_rebuilt_from_the_stored_thread(settings):
     assert list(map(shape, rebuilt)) == list(map(shape, agent.model.requests))
 
 
+def test_a_request_with_notes_is_rebuilt_from_a_checkpointed_state():
+    agent = rig(reading_script(14), checkpointer=InMemorySaver())
+    agent.run()
+    thread = load_thread(agent.agent.get_state(config()))
+    position, stamp = [*stamps_of(thread).items()][-1]
+    assert "Notes so far." in str(agent.model.requests[-1])
+    assert shape(view_at(thread, position, stamp).messages) == shape(agent.model.requests[-1])
+
+
 def test_one_run_gives_one_figure_from_its_capture_its_log_and_its_thread(tmp_path):
     log = tmp_path / "events.jsonl"
     agent = capturing(tmp_path / "capture", reading_script(14), window=2_200, log_file=log, input_price=3)
@@ -30,7 +40,9 @@ def test_one_run_gives_one_figure_from_its_capture_its_log_and_its_thread(tmp_pa
     assert [call.tokens for call in thread.calls] == agent.model.counts
     assert sum(call.compacted for call in thread.calls) == len(agent.events.of("compaction")) > 0
     assert [call.error for call in thread.calls] == pytest.approx([c.error for c in logged.calls], abs=1e-3)
-    assert thread.recorded_cost == pytest.approx(3 * sum(agent.model.counts) / 1e6)
+    assert thread.recorded_cost == pytest.approx(
+        3 * sum(e.input_tokens for e in agent.events.of("usage")) / 1e6
+    )
     for ours, theirs in zip(thread.calls, captured.calls, strict=True):
         assert ours.contents.prefix == pytest.approx(theirs.contents.prefix, abs=3)
 

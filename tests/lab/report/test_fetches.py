@@ -17,9 +17,10 @@ def test_a_thread_that_reads_its_pages_again_after_compactions_is_thrashing():
     once = reading_script(10)
     # Some servers give every call the same id.
     again = [call("read", **reply.tool_calls[0]["args"]) for reply in once * 3]
-    calm, stuck = (build_report(rig(script).run()).overall for script in (once, [*again, "Done."]))
+    calm = build_report(rig(once).run()).overall
+    stuck = build_report((agent := rig([*again, "Done."])).run()).overall
     assert calm.baselines.compactions and not calm.baselines.fetches.repeats
-    assert stuck.baselines.fetches.rereads == 20
+    assert stuck.baselines.fetches.repeats == len(agent.events.of("repeat")) > 10
     assert "thrashing" in kinds(stuck) - kinds(calm)
 
 
@@ -39,5 +40,5 @@ def test_an_event_log_gives_the_counts_and_the_findings(tmp_path):
     with log.open("a") as stream:
         stream.writelines(json.dumps(shared | event) + "\n" for event in events)
     found = build_report([log]).overall
-    assert scope_of(found.baselines) == "2 calls, 2 recalls, 1 repeated recall, 1 re-read, 1 refusal"
+    assert scope_of(found.baselines) == "2 calls, 2 recalls, 2 repeated reads, 1 refusal"
     assert {"thrashing", "refusal"} <= kinds(found)

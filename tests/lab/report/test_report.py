@@ -192,7 +192,7 @@ def test_a_large_result_is_named_and_our_own_excerpts_never_are(tmp_path):
     assert "(message 3, result of read_file)" in findings(tmp_path / "one")["large_result"]
     capturing(tmp_path / "many", reading_script(40, words=400), window=16_000).run()
     found = overall(tmp_path / "many")
-    assert found.largest_items[0].name == "excerpts of older messages"
+    assert found.baselines.composition.sources["library"]
     assert "large_result" not in [finding.kind for finding in found.findings]
     assert list(found.baselines.tool_output.by_tool) == ["read"]
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
 
+from langchain_context_budget.core.compaction.notes import AUTOMATIC
 from langchain_context_budget.core.errors import InputError
 from langchain_context_budget.core.state.stamp import STAMP_KEY
 from langchain_context_budget.lab.inputs.conversation import Conversation, assemble, from_request
@@ -232,7 +233,8 @@ def _joined(
         scope = span.thread or span.trace
         if not reply.usage_metadata and (span.failed or not (span.output or span.end)):
             left_out[FAILED] += 1
-        elif request := _request(span, name):
+        # Our own request for notes is no turn of the conversation, so it counts with its total only.
+        elif (request := _request(span, name)) and not request.messages[-1].text.startswith(AUTOMATIC):
             messages = request.messages
             prefixes = [*accumulate(map(gist, messages), lambda *pair: hash(pair), initial=hash(span.thread))]
             answered = [n for n, message in enumerate(messages) if isinstance(message, AIMessage)]

@@ -96,12 +96,12 @@ def test_a_folder_counts_a_resumed_session_once_and_passes_over_other_files(save
 
 def test_reading_again_what_a_compaction_took_is_thrashing(save):
     log = claude_code(2)
-    assert not build_report([save(log)]).overall.baselines.fetches.rereads
+    assert not build_report([save(log)]).overall.baselines.fetches.repeats
     for _ in range(2):
         log.compact()
         log.read(0, 500), log.read(1, 760), log.read(1, 1_020)
     found = build_report([save(log)]).overall
-    assert found.baselines.fetches.rereads == 4
+    assert found.baselines.fetches.repeats == 4
     assert "4 times in 8 calls" in next(f.text for f in found.findings if f.kind == "thrashing")
 
 

@@ -341,7 +341,9 @@ def test_a_traced_agents_calls_are_each_counted_once_at_the_servers_size(save, e
     runs = [exported(run) for run in collector.traced_runs]
     runs = runs if export == "trees" else [run for run in flat(runs) if run["run_type"] == "chat_model"]
     calls = [call for session in load_sessions(save(dumps(runs))) for call in session.calls]
-    assert [call.tokens for call in calls] == agent.model.counts
+    # The requests for notes are traced, and paid for, too.
+    assert agent.model.asked_for_notes
+    assert sorted(call.tokens for call in calls) == sorted(e.input_tokens for e in agent.events.of("usage"))
     assert sum(call.compacted for call in calls) == len(agent.events.of("compaction")) > 0
 
 
