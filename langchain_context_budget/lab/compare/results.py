@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from langchain_context_budget.lab.saving import Saving
+
 UNTRIMMED = "untrimmed"
 
 
@@ -85,3 +87,5 @@ class Results:
     sample: bool = False
     own_windows: bool = False
     """Whether each conversation had the window that its file gives. A row's `window` is their median."""
+    saving: Saving | None = None
+    """What `compact_at="cheapest"` would have saved on the conversations as they ran. None without prices."""
