@@ -20,7 +20,7 @@ from tests.support.conversations import calling, read, shape, text
 from tests.support.models import ScriptedModel
 from tests.support.savers import async_saver
 
-SETTINGS = {"window": 2_200, "response_buffer": 200, "policy": "oldest_first"}
+SETTINGS = {"window": 2_200, "response_buffer": 200}
 
 
 def budgeted(saver, state=DeltaState, script=()):
@@ -50,7 +50,10 @@ async def test_the_requests_status_and_explanations_are_those_of_the_default_sta
 
     assert [*map(shape, model.requests)] == [*map(shape, plain_model.requests)]
     assert "Page 1" in state["messages"][-2].text and len(events.of("compaction")) > 1
-    assert load_thread(database.source, "t").messages == state["messages"]
+    thread = load_thread(database.source, "t")
+    assert (
+        thread.messages == state["messages"] and thread.secret and "Notes so far." in str(model.requests[-1])
+    )
     assert context_status(state["messages"]) == context_status(expected)
     assert [len(session.calls) for session in load_sessions(database.source)] == [26, 26]
     for call in (1, 20, 26):

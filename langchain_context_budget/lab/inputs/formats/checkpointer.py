@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import AIMessage
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langchain_context_budget.adapters.delta_state import MESSAGES
+from langchain_context_budget.adapters.thread_secret import stored_secret
 from langchain_context_budget.core.errors import InputError
 from langchain_context_budget.lab.inputs.conversation import Conversation, conversation_from, numbered
 from langchain_context_budget.lab.wording import listed
@@ -128,9 +129,9 @@ def _thread(saver: BaseCheckpointSaver[Any], thread: str, namespaces: list[str])
     found: list[Conversation] = []
     seen = set[str | None]()
     for namespace in sorted(namespaces, key=bool):
-        messages = _messages(saver, thread, namespace)
+        newest = saver.get_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": namespace}})
         nodes = "/".join(part.partition(":")[0] for part in namespace.split("|"))
-        if not messages:
+        if not (newest and (messages := _messages(saver, newest))):
             continue
         one = conversation_from(messages, f"{thread} ({nodes})" if namespace else thread)
         handed = next((n for n, m in enumerate(one.messages) if m.id not in seen), len(one.messages))
@@ -140,7 +141,8 @@ def _thread(saver: BaseCheckpointSaver[Any], thread: str, namespaces: list[str])
             found = [_with_carried(other, replies - {None}) for other in found]
         elif found:
             continue
-        found.append(replace(one, thread=thread, carried=frozenset(range(handed))))
+        secret = stored_secret(newest.checkpoint["channel_values"])
+        found.append(replace(one, thread=thread, secret=secret, carried=frozenset(range(handed))))
         seen |= {message.id for message in one.messages if message.id}
     return numbered(found)
 
@@ -149,11 +151,8 @@ def _with_carried(one: Conversation, ids: set[str | None]) -> Conversation:
     return replace(one, carried=one.carried | {n for n, m in enumerate(one.messages) if m.id in ids})
 
 
-def _messages(saver: BaseCheckpointSaver[Any], thread: str, namespace: str) -> Any:
+def _messages(saver: BaseCheckpointSaver[Any], newest: CheckpointTuple) -> Any:
     """The thread's messages as `graph.get_state` gives them."""
-    newest = saver.get_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": namespace}})
-    if newest is None:
-        return None
     stored, writes = newest.checkpoint["channel_values"].get("messages"), []
     if stored is None and "messages" in newest.checkpoint["channel_versions"]:
         # A delta channel stores a snapshot now and then, and only the writes in between.
