@@ -54,6 +54,10 @@ def stored_messages(config: Mapping[str, Any]) -> list[BaseMessage] | None:
         return None
 
 
+def has_checkpointer(config: Mapping[str, Any]) -> bool:
+    return bool((config.get("configurable") or {}).get("__pregel_checkpointer"))
+
+
 def is_configurable_model(runnable: Any) -> bool:
     """Whether it is what `init_chat_model` returns for a model that the config chooses."""
     return hasattr(type(runnable), "_model_params")

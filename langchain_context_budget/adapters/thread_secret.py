@@ -13,6 +13,8 @@ from langchain.agents.middleware.types import PrivateStateAttr
 from langgraph.channels import BaseChannel
 from langgraph.errors import EmptyChannelError
 
+from langchain_context_budget.adapters.private_api import has_checkpointer
+
 SECRET_KEY = "context_budget_secret"
 
 
@@ -73,5 +75,5 @@ def stored_secret(state: Mapping[str, Any]) -> str:
 def new_secret(config: Mapping[str, Any]) -> str:
     """Empty unless the state will still be there at the next turn, as a subgraph's is not."""
     own = config.get("configurable") or {}
-    lasts = own.get("__pregel_checkpointer") and "|" not in str(own.get("checkpoint_ns"))
+    lasts = has_checkpointer(config) and "|" not in str(own.get("checkpoint_ns"))
     return secrets.token_hex(16) if lasts else ""

@@ -18,6 +18,7 @@ from langchain_context_budget.adapters.async_bridge import wait_for
 from langchain_context_budget.adapters.formats.langchain_requests import build_request
 from langchain_context_budget.adapters.models.run_context import current_config
 from langchain_context_budget.adapters.models.targets import target_for
+from langchain_context_budget.adapters.models.tuning import tuned
 from langchain_context_budget.adapters.private_api import deepagents_is_choosing_for_subagent
 from langchain_context_budget.adapters.thread_secret import (
     SECRET_KEY,
@@ -144,7 +145,8 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
 
         def aside(prepared: Request, model: Any = None) -> AIMessage:
             free = request.override(response_format=None, tool_choice=None)
-            response: Any = wait_for(send(prepared, free, model))
+            own = tuned(without_budget(model), runner.settings) if model else None
+            response: Any = wait_for(send(prepared, free, own))
             return next(message for message in response.result if isinstance(message, AIMessage))
 
         asked = build_request(system, request.messages, request.tools, request.response_format)

@@ -21,6 +21,7 @@ from langchain_context_budget.adapters.models.wrappers import BUDGETED_TYPE
 from langchain_context_budget.adapters.providers.failures import times_read
 from langchain_context_budget.core.call import Call
 from langchain_context_budget.core.errors import ConfigurationError, env_name
+from langchain_context_budget.core.events import UsageEvent
 from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.core.request import Request, Target, Usage
 from langchain_context_budget.core.state.stamp import Totals
@@ -61,7 +62,7 @@ class Attempts(BaseCallbackHandler):
     def __init__(self, runner: Runner, target: Target, sees_requests: bool) -> None:
         self._runner, self._target, self._sees_requests = runner, target, sees_requests
         self._unbilled: dict[UUID, _Attempt] = {}
-        self._writers: set[UUID] = set()
+        self._events_seen = 0
         self._sums: dict[Usage | None, Usage | None] = {}
         self.call: Call
         self.is_sending = False
@@ -101,6 +102,7 @@ class Attempts(BaseCallbackHandler):
 
     def settle(self, kept: Sequence[Usage | None] = ()) -> list[str]:
         """Bills all but the replies with these usages, which the caller bills. Gives the model of each."""
+        self._forget_notes()
         attempts, self._unbilled = [*self._unbilled.values()], {}
         models = []
         for usage in kept:
@@ -152,11 +154,11 @@ class Attempts(BaseCallbackHandler):
             return
         reporter, model = self.call.reporter, self._model_named((metadata or {}).get("ls_model_name"))
         prices = self.prices(model)
-        if not self.is_sending and (self._writers or reporter.unsettled):
-            # The writer of notes reserves and bills its own requests.
-            self._writers.add(run_id)
-            return
-        tokens = self.call.sent.total if self.is_sending else self.call.meter.cost(messages[0])
+        self._forget_notes()
+        if self.is_sending:
+            tokens = self.call.sent.total
+        else:
+            tokens = reporter.unsettled[0] if reporter.unsettled else self.call.meter.cost(messages[0])
         if self._unbilled or model != self._target.name or not reporter.unsettled:
             reporter.unsettled = None
             reporter.tab.reserve(Totals(tokens, cost=prices.most_for_input(tokens)), self._held())
@@ -169,7 +171,6 @@ class Attempts(BaseCallbackHandler):
             attempt.chunks = [*attempt.chunks[:1], chunk.message]
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        self._writers.discard(run_id)
         if not (attempt := self._unbilled.get(run_id)):
             return
         reply = reply_in(response)
@@ -186,15 +187,19 @@ class Attempts(BaseCallbackHandler):
             attempt.usage = self._unbilled.pop(last_id).usage
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        reads = times_read(error)
-        if run_id in self._writers:
-            self._writers.discard(run_id)
-            if not reads:
-                self.call.reporter.release()
-        elif attempt := self._unbilled.get(run_id):
+        if attempt := self._unbilled.get(run_id):
             part = reply_in(kwargs["response"]) if kwargs.get("response") else None
             attempt.written = self.call.meter.cost([part]) if part and part.content else 0
-            attempt.is_open, attempt.reads = False, max(reads, bool(attempt.written))
+            attempt.is_open, attempt.reads = False, max(times_read(error), bool(attempt.written))
+
+    def _forget_notes(self) -> None:
+        """The writer of notes bills the reply that it gets, which is the last one before its event."""
+        events, seen = self.call.reporter.events, self._events_seen
+        self._events_seen = len(events)
+        for event in events[seen:]:
+            answered = [key for key, attempt in self._unbilled.items() if attempt.is_answered]
+            if answered and isinstance(event, UsageEvent) and event.purpose == "summary":
+                del self._unbilled[answered[-1]]
 
     def _model_named(self, name: object) -> str:
         """The name under which the settings know the model that callbacks are told of by this one."""

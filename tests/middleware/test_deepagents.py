@@ -66,7 +66,7 @@ def assert_ours_alone(model, events, stored):
 def test_left_alone_deepagents_summarises_these_sessions():
     model = model_of(*reading())
     create_deep_agent(model, [read]).invoke(TASK)
-    assert [] in model.tools_seen
+    assert model.asked_for_notes
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
@@ -162,4 +162,4 @@ def test_the_summariser_goes_on_where_the_budget_is_not_enforced(options):
     create_deep_agent(model := model_of(*reading()), [read], middleware=[budget(None, **options)]).invoke(
         TASK
     )
-    assert [] in model.tools_seen
+    assert model.asked_for_notes

@@ -19,7 +19,7 @@ from tests.support.conversations import assert_valid, calling, extends, history,
 from tests.support.graphs import side_by_side, tool_loop
 from tests.support.models import ScriptedModel
 
-SIZES = {"window": 2_200, "response_buffer": 200}
+SIZES = {"window": 2_200, "response_buffer": 200, "policy": "excerpts"}
 
 
 @pytest.fixture(params=["middleware", "with_budget"])
@@ -161,7 +161,7 @@ def test_parallel_branches_compact_apart_and_their_merged_history_fits(looping):
 def awaiting_approval():
     """An agent that has compacted, and is stopped before two parallel calls."""
     approval = HumanInTheLoopMiddleware(interrupt_on={"read": True})
-    agent = rig([calling(50, 51, words=9)], checkpointer=InMemorySaver(), outer=[approval])
+    agent = rig([calling(50, 51, words=9)], checkpointer=InMemorySaver(), outer=[approval], policy="excerpts")
     agent.run(history(20))
     assert agent.agent.get_state(config()).interrupts
     return agent

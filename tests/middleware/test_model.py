@@ -32,7 +32,7 @@ from tests.support.conversations import assert_valid, calling, extends, history,
 from tests.support.graphs import tool_loop
 from tests.support.models import ScriptedModel
 
-SIZES = {"window": 2_200, "response_buffer": 200}
+SIZES = {"window": 2_200, "response_buffer": 200, "policy": "excerpts"}
 TASK = {"messages": [("user", "Find the faulty invoice.")]}
 
 

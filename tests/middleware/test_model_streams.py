@@ -14,7 +14,7 @@ from tests.support.conversations import calling, extends, history, read
 from tests.support.graphs import tool_loop
 from tests.support.models import ScriptedModel
 
-SIZES = {"window": 2_200, "response_buffer": 200}
+SIZES = {"window": 2_200, "response_buffer": 200, "policy": "excerpts"}
 WORDS = "The seventh invoice is faulty."
 
 
@@ -52,7 +52,7 @@ async def test_a_real_client_recovers_before_its_first_chunk(serve, chunks_of, i
     url = serve(completions(model, refuse_in_stream=in_stream)).url
     chat = ChatOpenAI(model="m", base_url=f"{url}/v1", api_key="none", stream_usage=True)
     chunks = await chunks_of(
-        with_budget(chat, on_event=events, window=50_000).bind_tools([read]), history(20)
+        with_budget(chat, on_event=events, window=50_000, policy="excerpts").bind_tools([read]), history(20)
     )
     reply = reduce(operator.add, chunks)
 

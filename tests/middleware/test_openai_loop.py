@@ -17,7 +17,7 @@ from tests.support.models import ScriptedModel
 from tests.support.wire import replies
 from tests.support.wire.loopback import Answer
 
-SIZES = {"window": 2_200, "response_buffer": 200}
+SIZES = {"window": 2_200, "response_buffer": 200, "policy": "excerpts"}
 TOOLS = [convert_to_openai_tool(read)]
 STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 WORDS = "The seventh invoice is faulty."

@@ -30,7 +30,7 @@ def budgets(events):
 
 
 def test_two_tenants_of_one_agent_get_two_windows_and_two_prices():
-    agent = rig(window=20_000, per_run=lambda run: PLANS.get(run.context["plan"]))
+    agent = rig(window=20_000, policy="excerpts", per_run=lambda run: PLANS.get(run.context["plan"]))
     for plan in ("free", "pro", "unknown"):
         agent.agent.invoke({"messages": history(10)}, context={"plan": plan})
     assert budgets(agent.events) == [1_800, 8_800, 19_800]

@@ -30,7 +30,7 @@ def of(events, model, operation):
 def test_a_fallback_gets_a_smaller_request_and_the_first_model_its_whole_one_again():
     large = ScriptedModel(model_name="large", script=[calling(20), ConnectionRefusedError(), calling(22)])
     small = ScriptedModel(model_name="small", script=[calling(21)], limit=1_500)
-    agent = rig(model=large, outer=[ModelFallbackMiddleware(small)], models=MODELS)
+    agent = rig(model=large, outer=[ModelFallbackMiddleware(small)], models=MODELS, policy="excerpts")
     stored = agent.run(history(20))
 
     assert len(small.requests) == 1 and not small.refused
@@ -71,7 +71,9 @@ def alternating():
     small = ScriptedModel(model_name="small", script=large.script, report=lambda total: total * 3 // 2)
     saver, events = InMemorySaver(), Events()
     for call, model in zip(range(30), cycle([large, small])):
-        budget = ContextBudgetMiddleware(response_buffer=200, models=MODELS, on_event=events)
+        budget = ContextBudgetMiddleware(
+            response_buffer=200, models=MODELS, policy="excerpts", on_event=events
+        )
         agent = create_agent(
             model, [read], middleware=[budget], checkpointer=saver, interrupt_after=["tools"]
         )

@@ -61,7 +61,7 @@ def test_a_limit_named_in_a_refusal_is_kept_for_the_thread(wording):
 @pytest.mark.parametrize("wording", REFUSALS)
 def test_a_request_several_times_too_large_shrinks_until_it_is_taken(wording):
     model = ScriptedModel(limit=2_000, refusal=REFUSALS[wording])
-    agent = rig(model=model, window=100_000)
+    agent = rig(model=model, window=100_000, policy="excerpts")
     agent.run(history(30))
     assert len(model.requests) == 1
     assert all(a > b for a, b in itertools.pairwise([*model.refused, model.counts[0]]))

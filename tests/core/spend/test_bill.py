@@ -56,7 +56,7 @@ async def test_a_runs_totals_are_the_servers_with_nested_and_parallel_subagents(
 
 
 def test_parallel_subgraphs_and_summaries_are_in_the_run():
-    model, events = ScriptedModel(), Events()
+    model, events = ScriptedModel(notes=None), Events()
     settings = {"window": 2_200, "policy": "summarize", "on_event": events}
     agent = create_agent(model, [read], middleware=[ContextBudgetMiddleware(**settings)])
     side_by_side(a=agent, b=tool_loop(with_budget(model, **settings))).invoke({"messages": history(10)})
@@ -170,9 +170,9 @@ def test_a_reply_from_langchains_cache_is_free():
 @pytest.mark.parametrize("place", ["outer", "inner"])
 @pytest.mark.parametrize("sync", [True, False])
 async def test_callbacks_report_every_call_and_the_run_has_each_once(place, sync):
-    chooser = ScriptedModel(script=lambda _: calls("ToolSelectionResponse", tools=["read"]))
+    chooser = ScriptedModel(script=lambda _: calls("ToolSelectionResponse", tools=["read"]), notes=None)
     agent = rig(reading_script(2), policy="summarize", **{place: [LLMToolSelectorMiddleware(model=chooser)]})
-    agent.model.script = lambda messages: "Done."
+    agent.model.script, agent.model.notes = lambda messages: "Done.", None
     run = {"callbacks": [ContextMeterCallback(on_event=(added := Events())), ContextMeterCallback()]}
     task = {"messages": history(10)}
     agent.agent.invoke(task, run) if sync else await agent.agent.ainvoke(task, run)

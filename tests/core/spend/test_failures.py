@@ -110,9 +110,12 @@ def test_a_stream_that_breaks_is_billed_what_it_had_written():
 
 @pytest.mark.parametrize(("error", "is_billed"), [(TimeoutError(), True), (ModelRateLimitError(), False)])
 def test_a_request_for_notes_that_breaks_is_billed(error, is_billed):
-    agent = rig([error], policy="summarize")
+    agent = rig(model=ScriptedModel(notes=lambda _: error))
     agent.run(history(14))
-    assert [purpose for purpose, _ in billed(agent.events)].count("failed") == is_billed
+    assert [purpose for purpose, _ in billed(agent.events)].count("failed") == is_billed * len(
+        agent.model.asked_for_notes
+    )
+    assert agent.model.asked_for_notes
 
 
 def crashing_read(every, work=lambda: None):

@@ -27,7 +27,13 @@ def holding(kind, documents=DOCUMENTS, **fields):
 
 
 def agent_of(model, system=None, **settings):
-    settings = {"window": LIMIT + 200, "response_buffer": 200, "on_event": Events(), **settings}
+    settings = {
+        "window": LIMIT + 200,
+        "response_buffer": 200,
+        "policy": "excerpts",
+        "on_event": Events(),
+        **settings,
+    }
     budget = ContextBudgetMiddleware(**settings)
     agent = create_agent(
         model, [read], system_prompt=system, middleware=[budget], checkpointer=InMemorySaver()

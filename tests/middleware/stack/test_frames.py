@@ -16,7 +16,7 @@ from tests.support.agents import Events, config
 from tests.support.conversations import assert_valid, extends, history, read, reading_script, shape, text
 
 LIMIT = 2_000
-SIZES = {"window": LIMIT + 200, "response_buffer": 200}
+SIZES = {"window": LIMIT + 200, "response_buffer": 200, "policy": "excerpts"}
 REQUEST = "Now find the invoice from Lisbon."
 OPENING = [("user", "Hello."), ("ai", "What shall I do?"), ("user", REQUEST)]
 CLOCK = count()

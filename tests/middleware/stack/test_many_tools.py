@@ -78,7 +78,7 @@ def test_the_recipe_runs_120_tools_in_a_16k_window(hosted):
 def test_a_schema_that_a_search_found_outlasts_compactions(hosted, loading):
     model, served = hosted(search_read_and_book(loading), LIMIT)
     search = ToolSearchMiddleware(searchable_tools=CATALOG, loading=loading)
-    budget = ContextBudgetMiddleware(window="16k", on_event=(events := Events()))
+    budget = ContextBudgetMiddleware(window="16k", policy="excerpts", on_event=(events := Events()))
     stored = create_agent(model, [read, *CATALOG], middleware=[search, budget]).invoke(TASK, config())[
         "messages"
     ]
