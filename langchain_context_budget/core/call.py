@@ -24,6 +24,7 @@ from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.conversation.parts import calls_of, parts_of
 from langchain_context_budget.core.digests import short_digest
 from langchain_context_budget.core.errors import BudgetExceededError, ConfigurationError, env_name
+from langchain_context_budget.core.estimator.message_features import combined_digest
 from langchain_context_budget.core.events import MeterEvent, UsageEvent
 from langchain_context_budget.core.fitter import Fitter, MakeWriter
 from langchain_context_budget.core.prices import Prices
@@ -278,12 +279,15 @@ class Call:
         recalls = (
             reply and not self._renderer.by_source and any(c["name"] == RECALL_TOOL for c in calls_of(reply))
         )
+        shown, counted = combined_digest(measured.view.digests), self.meter.counted
         return self._state.stamp(
             measured.view.plan,
             keep_plan=keep_plan,
             **self.reporter.figures(),
             calibration=self.meter.calibration.encode(),
-            counted=self.meter.counted,
+            counted=counted,
+            shown=None if counted and counted.messages == shown else shown,
+            handed_on=self._renderer.by_source or None,
             sent=measured.sources(),
             seen=len(self._history),
             fetches=self._fetches if any(self._fetches) else None,

@@ -94,6 +94,10 @@ class Stamp(BaseModel):
     lessons: list[Any] | None = Field(None, max_length=MAX_CHAIN)
     """What the calibration has still to learn, from the short stamps since it was stored."""
     counted: Counted | None = None
+    shown: Count | None = None
+    """A digest of this request's messages, where `counted` does not have it."""
+    handed_on: bool | None = None
+    """Set if middleware that may rewrite a request stood between us and the model."""
     sent: Sent
     recent: Count | None = None
     """The tokens of the recent zone. The rest of the conversation is historical."""
