@@ -105,6 +105,7 @@ def run(setup: Setup, progress: bool, keep: Collection[Moment] = ()) -> tuple[Co
         quotes_needed=needed["quotes"],
         rows=rows,
         recommendation=choice,
+        saving=setup.saving,
         notes=tuple(notes_on(setup, by_row, needy_calls)),
     )
     return comparison, requests

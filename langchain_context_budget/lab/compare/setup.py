@@ -19,6 +19,8 @@ from langchain_context_budget.lab.compare.recording import Recording
 from langchain_context_budget.lab.compare.results import UNTRIMMED
 from langchain_context_budget.lab.inputs import Conversation
 from langchain_context_budget.lab.inputs.left_out import left_out_notes
+from langchain_context_budget.lab.inputs.thread_session import session_from_thread
+from langchain_context_budget.lab.saving import pooled, savings_of
 from langchain_context_budget.middleware.runner import Runner
 from langchain_context_budget.policies import Summarize
 from langchain_context_budget.settings import Settings
@@ -80,6 +82,8 @@ class Setup:
             self.replayed = [_scaled(one, scale) for one in self.recordings for scale in SCALES]
         self.windows, self.windows_chosen = given or self._choose_windows(), not given
         self.priced = all(prices_for(settings, one.model).input for one in self.recordings)
+        sessions = [*map(session_from_thread, conversations)] if self.priced else []
+        self.saving = pooled(savings_of([one for one in sessions if one.calls], settings))
         self.questions = sum(len(one.questions) for one in self.recordings)
         for sizes in {self._sizes(one, window) for one in self.replayed for window in self.windows}:
             sizes.check(sizes.window)

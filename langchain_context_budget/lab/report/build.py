@@ -20,6 +20,7 @@ from langchain_context_budget.lab.report.item_totals import (
     totals_of,
 )
 from langchain_context_budget.lab.report.notes import notes_of
+from langchain_context_budget.lab.saving import Saving, pooled, savings_of
 from langchain_context_budget.lab.wording import listed
 from langchain_context_budget.settings.settings import Settings, prices_for, sizes_for
 
@@ -36,6 +37,8 @@ class Summary:
     tools: list[ToolTotal]
     notes: list[str]
     """What the input does not allow, and what was inferred."""
+    saving: Saving | None
+    """What `compact_at="cheapest"` would have saved. None without prices."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +78,7 @@ def build_report(
         budgets = {model: _budget(settings, model) for model in {call.model for call in one.calls}}
         one.calls = [replace(call, budget=call.budget or budgets[call.model]) for call in one.calls]
         by_session[id(one)] = totals_of(one)
+    savings = dict(zip(map(id, sessions), savings_of(sessions, settings), strict=True))
 
     def item_totals(group: Sequence[Session]) -> list[ItemTotal]:
         return [entry for one in group for entry in by_session[id(one)]]
@@ -84,7 +88,8 @@ def build_report(
         baselines = baselines_of(group, entries, prices)
         notes = list(dict.fromkeys(notes_of(group, entries, baselines)))
         findings = findings_of(group, entries, baselines)
-        return Summary(baselines, findings, largest_of(entries), tools_of(group, entries), notes)
+        saving = pooled([savings[id(one)] for one in group])
+        return Summary(baselines, findings, largest_of(entries), tools_of(group, entries), notes, saving)
 
     before = None
     if against := list(against):

@@ -16,7 +16,8 @@ OVERLAP_TOKENS = 100
 LARGEST_ITEMS = 10
 _STAND_INS = {
     "excerpts": "excerpts of older messages",
-    "summary": "summary of older messages",
+    "journal": "journal of older messages",
+    "summary": "notes on older messages",
     "notice": "note of what was left out",
     "lookup": "passages looked up",
 }

@@ -74,6 +74,12 @@ def _sections(report: Report, options: ConsoleOptions) -> Iterator[RenderableTyp
         findings.add_row(_text(f"{number}.", "yellow"), _text(finding.text))
         findings.add_row(Text(), _text(finding.remedy, "green"))
     yield findings if overall.findings else _text("Nothing stands out.")
+    if saving := overall.saving:
+        yield from _heading("Compacting earlier")
+        yield _text(str(saving))
+        yield from (_text(caveat, "dim") for caveat in saving.caveats())
+        for title, code in saving.to_copy().items():
+            yield from (_text(f"{title}:", "dim"), *(_text(line, "green") for line in code))
     if overall.notes:
         yield from _heading("Notes")
         notes = _grid(2)
