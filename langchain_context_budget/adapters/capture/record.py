@@ -12,6 +12,7 @@ CAPTURE_FORMAT = 1
 Category = Literal["system", "tools", "history", "tool_outputs"]
 Authority = Literal["system", "user", "assistant", "tool"]
 Type = Literal["tool_definition", "response_schema", "text", "tool_call", "tool_result", "media", "opaque"]
+Fate = Literal["whole", "digest", "row", "folded", "shortened", "left out"]
 Read = Literal["file", "retrieved_document"]
 Count = Annotated[int, Field(ge=0, lt=10**12)]
 # A digest names a file, so it may never be a path.
@@ -43,7 +44,7 @@ class Item(BaseModel):
     pinned: bool = False
     shortened: bool = False
     holds: str | None = None
-    """For a stand-in that we wrote: `excerpts`, a `summary`, a `lookup` or only a `notice`."""
+    """For a stand-in that we wrote: a `journal`, `excerpts`, a `lookup`, a `notice`, or notes (`summary`)."""
     # What follows depends on the other items, and is filled in by the `claim_*` functions of items.py.
     repeated: float = Field(default=0, ge=0, le=1)
     repeat_of: Count | None = None
@@ -58,16 +59,34 @@ class Item(BaseModel):
         return self.unmarked or self.digest
 
 
+class Noted(BaseModel):
+    """A model's notes on the stored messages from `start` up to `end`."""
+
+    start: Count
+    end: Count
+    digest: Digest | None = None
+    """Set if content is stored. The text is then under `content` in the JSON of `content/<digest>`."""
+
+
 class Omitted(BaseModel):
-    """What a request shows of the stored messages that have no item of their own."""
+    """What a request shows of the stored messages that it does not send as they are."""
 
     quoted: list[Count]
-    """The positions of those that excerpts quote."""
+    """The positions of those that have no item of their own, but of which some text is shown."""
     looked_up: list[Count]
     summarized: Count
-    """How many of the conversation's first messages a summary covers."""
+    """Where the newest notes end."""
     unsent: list[Item]
     """The messages since the previous call that were not sent whole, at their whole size."""
+    fates: list[tuple[Count, Count, Fate]] | None = None
+    """The form of the messages from one position up to another. Any other is whole if it has an item, and
+    else left out. None in captures that were written before it was recorded."""
+    journal: bool = False
+    """Whether a journal accounts for every older step, rather than excerpts for some."""
+    notes: list[Noted] = Field(default_factory=list)
+
+    def by_position(self) -> dict[int, Fate]:
+        return {at: fate for start, end, fate in self.fates or () for at in range(start, end)}
 
     @classmethod
     def of(cls, view: View, unsent: Sequence[Item] = ()) -> Self:

@@ -1,6 +1,6 @@
 """Appends one record for each model call."""
 
-import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,18 +11,20 @@ from uuid import uuid4
 
 from langchain_core.messages import BaseMessage
 
+from langchain_context_budget.adapters.capture.fates import omitted_from, shown_notes
 from langchain_context_budget.adapters.capture.folder import Folder, append, last_answered
 from langchain_context_budget.adapters.capture.items import Describer, called_tools, claim_stability
 from langchain_context_budget.adapters.capture.payload import digest, encode, payload_of
 from langchain_context_budget.adapters.capture.record import Item, Omitted, Record, Reply
 from langchain_context_budget.adapters.formats.usage import served_model
-from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.estimator.calibration import Calibration
 from langchain_context_budget.core.reporter import FinishedCall
 from langchain_context_budget.core.view.view import View
 
 # Bounds a record's work and size where a long history is new to the capture, as each is without a thread id.
 MAX_UNSENT = 200
+_OWN_ID = re.compile(r"context-budget-\d+-(journal|lookup|notes|gap)(?:-\d+)?")
+_HOLDS = {"notes": "summary", "gap": "notice"}
 
 
 class Capture:
@@ -53,7 +55,11 @@ class Capture:
             data = encode(payload_of(finished.reply))
             reply = Reply(digest=digest(data, salt), calls=called_tools(finished.reply))
             stored[reply.digest] = data
+        omitted = omitted_from(finished.view, finished.request.messages, finished.history)
         if self._content:
+            for noted, note in zip(omitted.notes, shown_notes(finished.view), strict=True):
+                noted.digest = digest(data := encode({"role": "ai", "content": note.text}), salt)
+                stored[noted.digest] = data
             for key, data in stored.items():
                 self._folder.store(key, data)
 
@@ -65,7 +71,8 @@ class Capture:
             before = previous.items if previous else []
             _inherit_sources(items, before)
             claim_stability(items, before, previous is not None and previous.model == meter.model)
-            append(file, self._record(finished, items, reply, previous))
+            omitted.unsent = self._unsent(finished, previous)
+            append(file, self._record(finished, items, omitted, reply, previous))
 
     def _unsent(self, finished: FinishedCall, previous: Record | None) -> list[Item]:
         length = len(finished.history)
@@ -83,7 +90,12 @@ class Capture:
         return [item.model_copy(update=alone) for item in items if item.position in unsent]
 
     def _record(
-        self, finished: FinishedCall, items: list[Item], reply: Reply | None, previous: Record | None
+        self,
+        finished: FinishedCall,
+        items: list[Item],
+        omitted: Omitted,
+        reply: Reply | None,
+        previous: Record | None,
     ) -> Record:
         meter = finished.meter
         model = served_model(finished.reply) or meter.model
@@ -103,7 +115,7 @@ class Capture:
             content=self._content,
             history_length=finished.history_length,
             items=items,
-            omitted=Omitted.of(finished.view, self._unsent(finished, previous)),
+            omitted=omitted,
             failed=finished.usage is None,
             reply=reply,
             events=[event.to_dict() for event in finished.events],
@@ -125,18 +137,10 @@ def installed_versions(provider: str = "") -> dict[str, str]:
 
 def name_stand_ins(items: list[Item], messages: Sequence[BaseMessage], view: View) -> None:
     """Fills in what each of our stand-ins for older messages holds. `items` end with the `messages`."""
-    quoted, gap = Omitted.of(view).quoted, 0
+    names = _HOLDS | ({} if view.plan and view.plan.details else {"journal": "excerpts"})
     for item, message in zip(items[len(items) - len(messages) :], messages, strict=True):
-        kind = (message.id or "").rpartition("-")[2]
-        if item.position is not None:
-            gap = item.position + 1
-        elif kind == "lookup":
-            item.holds = "lookup"
-        elif kind == "notes" or getattr(message, "tool_call_id", "").startswith("cs"):
-            item.holds = "summary"
-        elif kind in ("journal", "gap") or item.tool == RECALL_TOOL:
-            end = next((at for at in view.positions if at is not None and at >= gap), math.inf)
-            item.holds = "excerpts" if any(gap <= at < end for at in quoted) else "notice"
+        if item.position is None and (own := _OWN_ID.fullmatch(message.id or "")):
+            item.holds = names.get(own[1], own[1])
 
 
 def _inherit_sources(items: list[Item], before: list[Item]) -> None:
