@@ -2,17 +2,21 @@ import json
 from pathlib import Path
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, messages_from_dict
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, messages_from_dict
+from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_context_budget import InputError, pin
 from langchain_context_budget.lab.explain import explain
 from langchain_context_budget.lab.inputs import load_sessions
-from tests.support.agents import rig
+from tests.support.agents import config, rig
+from tests.support.captures import call, named_tool
 from tests.support.conversations import calling, history, read, reading_script, shape, text
 from tests.support.models import count
 from tests.support.wire.chat_servers import OpenAIChat
 from tests.support.wire.clients import openai_chat
 
+CARD = "4000-1234-5678-9010"
 FACT = "the spare key is under the third flowerpot"
 
 
@@ -21,10 +25,10 @@ def line_of(page, number=7, words=150):
 
 
 class TakesNotes(OpenAIChat):
-    """A request for a summary is answered, and is no call of the agent's."""
+    """A request for notes is answered, and is no call of the agent's."""
 
     def __call__(self, request):
-        if "Write notes" in str(request.body["messages"][-1]["content"]):
+        if "[Automatic request" in str(request.body["messages"][-1]["content"]):
             return self.reply(request.body, len(json.dumps(request.body)) // 4, "notes", text(30), [])
         return super().__call__(request)
 
@@ -46,13 +50,13 @@ def test_each_of_a_hundred_calls_is_rebuilt_as_the_server_received_it(database, 
         assert [row.message for row in explained.rows if row.message] == explained.request
         positions = [row.position for row in explained.rows if row.position is not None]
         assert positions == list(range(len(positions)))
-        assert "does not confirm" not in str(explained)
+        assert "Unconfirmed" not in str(explained)
         fates |= {(row.fate, row.within) for row in explained.rows}
     assert database.dump() == before
     assert len(agent.events.of("compaction")) > 5 and len(agent.events.of("lookup")) > 2
     assert fates >= {
-        *(("whole", ""), ("shortened", ""), ("shortened", "excerpts")),
-        *(("looked up", "lookup"), ("left out", "summary"), ("added", "")),
+        *(("whole", ""), ("whole", "journal"), ("row", "notes"), ("folded", "notes")),
+        *(("looked up", "lookup"), ("added", "")),
     }
 
 
@@ -78,7 +82,9 @@ def showing(agent, words):
     return [n for n, sent in enumerate(agent.model.requests, 1) if any(words in m.text for m in sent)]
 
 
-@pytest.mark.parametrize("policy", ["excerpts", "oldest_first", "mask_tool_results", "sliding_window"])
+@pytest.mark.parametrize(
+    "policy", ["summarize", "excerpts", "oldest_first", "mask_tool_results", "sliding_window"]
+)
 @pytest.mark.slow
 def test_the_calls_that_showed_a_text_are_those_that_the_model_saw_it_in(policy):
     agent = rig(reading_script(14), policy=policy)
@@ -100,7 +106,8 @@ def test_a_loss_is_traced_to_its_compaction_and_the_remedy_works():
     assert f"Calls {event.step} to 15: not visible.\n    Compacted from {event.tokens_before:,}" in str(
         explained
     )
-    assert "Policy: excerpts. Reason: over the budget." in str(explained)
+    assert "Policy: summarize. Reason: over the budget." in str(explained)
+    assert "Message 3 became a row of the journal, and its text was left out." in str(explained)
     assert 'in_force_tools=["rules"]' in str(explained) and 'recall_context(ref="3")' in str(explained)
     assert "`lookup`" not in str(explained)
     _, kept = run(in_force_tools=["rules"])
@@ -133,17 +140,90 @@ def test_a_result_that_never_fitted_is_not_promised_a_pin():
     assert "raise `window`" in str(explained) and "`pin(" not in str(explained)
 
 
-def test_a_text_that_only_a_summary_had_is_found_there():
-    script = reading_script(12)
-    agent = rig(
-        lambda sent: FACT if "notes" in sent[-1].text else script.pop(0) if script else "Done.",
-        policy="summarize",
-    )
+def test_an_early_compaction_is_put_down_to_compact_at():
+    agent = rig(reading_script(20), window=50_000, compact_at=3_000)
+    told = str(explain(agent.run(), find=line_of(0)))
+    assert "`compact_at` made this compaction" in told and "larger `window`" not in told
+
+
+def test_the_notes_are_shown_and_a_text_that_only_they_had_is_found_there():
+    agent = rig(reading_script(12))
+    agent.model.notes = f"{FACT}\n\x1b[2J"
     stored = agent.run()
     explained = explain(stored, find=FACT)
-    assert explained.visible_in[0] == agent.events.of("compaction")[0].step
-    assert "in no stored message" in str(explained) and "visible in the summary" in str(explained)
+    assert explained.visible_in == showing(agent, FACT) != []
+    assert "in no stored message" in str(explained) and "visible in the model's notes" in str(explained)
+    assert f":\n    | {FACT}\n    | \\x1b[2J\n" in str(explain(stored))
     assert explain(stored, find="nowhere at all").visible_in == []
+
+
+def test_notes_open_only_with_the_threads_secret():
+    agent = rig(reading_script(12), checkpointer=InMemorySaver())
+    agent.model.notes = FACT
+    returned = agent.run()
+    with_secret = explain(agent.agent.get_state(config()), find=FACT)
+    assert with_secret.visible_in == showing(agent, FACT) != []
+    without = explain(returned, find=line_of(0))
+    assert without.request is None and {note.text for note in without.model_notes} == {""}
+    assert "unless in the notes, which cannot be opened" in str(without)
+    assert "graph.get_state(config)" in str(without)
+
+
+def test_each_form_of_the_journal_is_named_for_what_the_request_holds():
+    rows = [{"id": f"order{n}", "total": 7 * n, "kind": "a parcel for the north"} for n in range(20)]
+    tools = [read, named_tool("orders", json.dumps(rows)), named_tool("pay", "Paid as ref 77.")]
+    script = [*reading_script(40), call("orders", "o"), call("pay", "p"), *reading_script(46)[40:]]
+    agent = rig(script, tools=tools, window=3_000, policy="excerpts")
+    stored, seen = agent.run(), set()
+    for number in (event.step for event in agent.events.of("compaction")):
+        sent = "\n".join(message.text for message in agent.model.requests[number - 1])
+        for row in explain(stored, call=number).rows:
+            if row.position and (result := stored[row.position]).type == "tool" and not row.message:
+                seen.add(row.fate)
+                label = next((own for own in sent.split("[#") if own.startswith(f"{row.position + 1} ")), "")
+                assert (row.fate == "folded") == (not label)
+                assert (row.fate == "row") == ("not shown:" in label)
+                assert (row.fate == "whole") == (result.text.strip() in sent)
+    assert seen == {"whole", "digest", "row", "folded"}
+
+
+def test_a_masked_result_is_left_out_though_its_message_is_sent():
+    rows = explain(rig(reading_script(10), policy="mask_tool_results").run()).rows
+    masked = [row for row in rows if row.message and "characters left out" in row.message.text]
+    assert masked and {row.fate for row in masked} == {"left out"}
+
+
+@wrap_model_call
+def redact(request, handler):
+    clean = [m.model_copy(update={"content": m.text.replace(CARD, "[card]")}) for m in request.messages]
+    return handler(request.override(messages=clean))
+
+
+@pytest.mark.parametrize("usage", [True, False], ids=["counted", "no usage"])
+@pytest.mark.parametrize("place", [None, "outer", "inner"])
+def test_a_redacted_text_is_never_said_to_have_been_seen(place, usage):
+    agent = rig(reading_script(12), **({place: [redact]} if place else {}))
+    agent.model.report = lambda total: total if usage else None
+    stored = agent.run(f"Bill my card {CARD}.")
+    explained = explain(stored, find=CARD)
+    assert explained.visible_in == showing(agent, CARD) == ([] if place else list(range(1, 14)))
+    assert explained.unconfirmed_in == (list(range(1, 14)) if place else [])
+    assert (explained.request is None) == bool(place)
+    assert (CARD in explain(stored).text(full=True)) == (place != "outer")
+    # What a compaction took is still told.
+    assert "Message 3 " in str(explain(stored, find=line_of(0))) and "To keep it" in str(
+        explain(stored, find=line_of(0))
+    )
+
+
+def test_a_redacted_system_message_is_not_said_to_have_been_seen():
+    def told(**stack):
+        opening = [SystemMessage(f"The card is {CARD}."), HumanMessage("Hello.")]
+        return explain(rig(**stack).run(opening), find=CARD)
+
+    assert told().visible_in == [1] and CARD in told().request[0].text
+    redacted = told(outer=[redact])
+    assert redacted.visible_in == [] and CARD not in redacted.text(full=True)
 
 
 def test_a_history_that_changed_is_not_passed_off_as_the_request():
@@ -151,22 +231,40 @@ def test_a_history_that_changed_is_not_passed_off_as_the_request():
     shifted = explain([HumanMessage(text(30)), *stored], find=line_of(0))
     assert shifted.request is None and not shifted.rows and "cannot be rebuilt" in str(shifted)
     stored[2] = stored[2].model_copy(update={"content": "Edited."})
-    assert "does not confirm" in str(explain(stored, call=2))
-    assert "does not confirm" not in str(explain(stored, call=1))
+    edited = explain(stored, call=2, find="Edited.")
+    assert edited.request is None and edited.visible_in == [] and "differs from the stored" in str(edited)
+    assert explain(stored, call=1).request == stored[:1]
 
 
 def test_calls_without_a_record_are_said_to_be_assumed():
     stored = rig(reading_script(1)).run(history(2))
-    assert explain(stored, call=2).request == stored[:3] and "no record" in str(explain(stored, call=2))
+    assumed = explain(stored, call=2)
+    assert assumed.request is None and "no record" in str(assumed)
+    assert [row.message for row in assumed.rows if row.message] == stored[:3]
     assert explain(stored, call=3).request == stored[:5] and "no record" not in str(explain(stored, call=3))
+    found = explain(stored, find="faulty invoice")
+    assert (found.unconfirmed_in, found.visible_in) == ([1, 2], [3, 4])
+
+
+def older_thread(number):
+    return json.loads((Path(__file__).parents[1] / f"fixtures/thread-format-{number}.json").read_text())
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_plan_of_an_older_release_gives_fates_but_confirms_no_text(number):
+    stored = messages_from_dict(older_thread(number)["messages"])
+    explained = explain(stored, find=stored[0].text)
+    assert explained.request is None and "an older release made the plan" in str(explained)
+    assert explained.call in explained.unconfirmed_in and explained.call not in explained.visible_in
+    assert {row.fate for row in explained.rows} > {"whole", "added"}
 
 
 def test_a_plan_of_the_first_format_gives_its_passages_but_not_its_labels():
-    saved = json.loads((Path(__file__).parents[1] / "fixtures/thread-format-1.json").read_text())
+    saved = older_thread(1)
     stored, then = messages_from_dict(saved["messages"]), "\n".join(saved["last_request"])
     explained = explain(stored)
     assert "labels cannot be rebuilt" in str(explained)
-    now = "\n".join(message.text for message in explained.request)
+    now = "\n".join(row.message.text for row in explained.rows if row.message)
     lines = [line for message in stored for line in message.text.splitlines() if line.startswith("item_")]
     assert [line in now for line in lines] == [line in then for line in lines]
     assert "did not record why" in str(explain(stored, find=next(own for own in lines if own not in then)))

@@ -4,17 +4,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from langchain_context_budget.adapters.capture.fates import shown_notes
 from langchain_context_budget.core.errors import InputError
-from langchain_context_budget.core.state.plan import LAYOUT
+from langchain_context_budget.core.state.short_form import STAMP_FORMAT
 from langchain_context_budget.core.state.stamp import Stamp
-from langchain_context_budget.core.view.view import View
-from langchain_context_budget.lab.explain.explanation import Explanation
-from langchain_context_budget.lab.explain.find import Trail, compactions_of, holds
+from langchain_context_budget.lab.explain.doubts import NO_RECORD, doubt_of
+from langchain_context_budget.lab.explain.explanation import Explanation, ModelNotes
+from langchain_context_budget.lab.explain.find import Trail, holds
+from langchain_context_budget.lab.explain.remedies import compactions_of
 from langchain_context_budget.lab.explain.rows import rows_of
 from langchain_context_budget.lab.inputs import Conversation, load_conversations, load_thread
-from langchain_context_budget.lab.inputs.thread import OLDER_PLAN, confirms, stamps_of, view_at
+from langchain_context_budget.lab.inputs.thread import confirms_system, stamps_of, view_at
 from langchain_context_budget.lab.inputs.thread_session import session_from_thread
 from langchain_context_budget.lab.wording import counted, listed
+
+_NOT_REBUILT = (
+    "The request cannot be rebuilt: messages were added or removed, since the call or by other middleware "
+    "before it, or its plan was not stored. Try the state from just after the call."
+)
 
 
 def explain(
@@ -39,8 +46,10 @@ def explain(
     position = calls[number - 1]
     stamp = stamps.get(position)
     view = view_at(stored, position, stamp) if stamp else None
+    doubt = doubt_of(stamp, view, stamps.values()) if stamp and view else None if stamp else NO_RECORD
     shown = view.messages if view else None if stamp else stored.messages[:position]
-    request = None if shown is None else [*stored.system, *shown]
+    system = stored.system if not stamp or confirms_system(stamp, stored) else []
+    rebuilt = [*system, *shown] if shown is not None and (not doubt or doubt.shows_text) else []
     session = session_from_thread(replace(stored, messages=stored.messages[: position + 1]))
     figures = session.calls[-1]
     findings = [
@@ -49,12 +58,31 @@ def explain(
     ]
     if trail := Trail(stored, stamps, calls[:number], find) if find else None:
         findings += trail.lines()
-    elif stamp:
-        findings += compactions_of(stamp)
-    rows = [*rows_of(session, request)] if request else []
-    notes += [*stored.notes, *_limits(stamp, view)]
-    visible_in = trail.visible_in if trail else None
-    return Explanation(stored.name, number, request, rows, visible_in, findings, notes)
+    else:
+        findings += compactions_of(stamp) if stamp else ()
+        findings += (
+            [f"Unconfirmed: this is how the stored messages would be sent, but {doubt.brief}."]
+            if doubt
+            else []
+        )
+    doubts = dict.fromkeys([*(trail.doubts if trail else ()), *filter(None, [doubt])])
+    notes += [
+        *stored.notes,
+        *(one.note for one in doubts),
+        *[_NOT_REBUILT] * (shown is None),
+        *_limits(stamp),
+    ]
+    return Explanation(
+        stored.name,
+        number,
+        rebuilt if view and not doubt else None,
+        [*rows_of(session, rebuilt)] if shown else [],
+        trail.calls("visible") if trail else None,
+        findings,
+        notes,
+        trail.calls("unconfirmed") if trail else (),
+        [ModelNotes(note.start, note.end, note.text) for note in shown_notes(view)] if view else (),
+    )
 
 
 def _newest(source: Any, find: str | None) -> tuple[Conversation, list[str]]:
@@ -71,24 +99,9 @@ def _newest(source: Any, find: str | None) -> tuple[Conversation, list[str]]:
     ] if others else []
 
 
-def _limits(stamp: Stamp | None, view: View | None) -> Iterator[str]:
-    if not stamp:
-        yield (
-            "This reply has no record of a budget, so the whole history is taken to have been sent. If the "
-            "run has a capture, `context-budget report --html` shows what was."
-        )
-    elif not view:
-        yield (
-            "The request cannot be rebuilt: messages were added, removed or rewritten, since the call or by "
-            "other middleware before it, or its plan was not stored. Try the state from just after the call."
-        )
-    elif view.plan and view.plan.layout < LAYOUT:
-        yield OLDER_PLAN
-    elif not confirms(stamp, view):
-        yield (
-            "The reply's record does not confirm these messages. The server's count was missing or set "
-            "aside, or a message was edited since, or rewritten by other middleware."
-        )
+def _limits(stamp: Stamp | None) -> Iterator[str]:
+    if stamp and stamp.format < STAMP_FORMAT:
+        yield "An older release wrote this reply. Middleware listed after the budget may go unnoticed."
     yield "A thread does not hold the system prompt, the tool definitions or what a template adds to a call."
-    yield "Nor does it hold a failed attempt, or what later middleware or the provider changed."
+    yield "Nor does it hold a failed attempt, or what a gateway or the provider changed."
     yield "A message's tokens are its estimated share of the request's."

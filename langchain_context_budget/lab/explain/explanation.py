@@ -8,10 +8,16 @@ from typing import NamedTuple
 from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.adapters.telemetry.terminal import printable
+from langchain_context_budget.core.conversation.labels import references
 from langchain_context_budget.core.conversation.parts import calls_of, parts_of
 
 _COLUMNS = "{:<9} {:>7} {:>10}  {}"
 PREVIEW_CHARACTERS = 60
+_MEANINGS = {
+    "digest": "a table or an outline of it was sent",
+    "row": "its text was left out; the journal says what it was and how it ended",
+    "folded": "its text was left out; the journal only counts it",
+}
 
 
 class Row(NamedTuple):
@@ -21,13 +27,23 @@ class Row(NamedTuple):
     position: int | None
     """Among the stored messages, from 0."""
     fate: str
-    """`whole`, `shortened`, `looked up` or `left out`. `added` if we wrote it, and empty for the prompt."""
+    """`whole`, `digest`, `shortened` or `looked up`; or, with its text left out, `row`, `folded` or `left
+    out`. `added` if we wrote it, and empty for the prompt."""
     tokens_before: int | None
     tokens_after: int
     message: BaseMessage | None
-    """As it was sent, if it was sent as a message of its own."""
+    """As rebuilt, if it was sent as a message of its own and nothing suggests that its text was changed."""
     within: str = ""
-    """The added message that stands for it, and has its tokens: `excerpts`, `lookup` or `summary`."""
+    """The added message that has its tokens: `journal`, `excerpts`, `lookup` or `notes`."""
+
+
+class ModelNotes(NamedTuple):
+    """What a model wrote down about the stored messages from `start` up to `end`."""
+
+    start: int
+    end: int
+    text: str
+    """Empty if the notes cannot be opened."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +53,17 @@ class Explanation:
     thread: str
     call: int
     request: list[BaseMessage] | None = field(repr=False)
-    """The messages as the model saw them. None if they cannot be rebuilt."""
+    """The messages as the model saw them. None unless the reply's record confirms them."""
     rows: Sequence[Row] = field(repr=False)
     visible_in: Sequence[int] | None
-    """The calls that showed the text to find, if one was given."""
+    """The calls that are confirmed to have shown the text to find, if one was given."""
     _findings: Sequence[str] = field(repr=False)
     notes: Sequence[str] = field(repr=False)
     """What the thread cannot tell."""
+    unconfirmed_in: Sequence[int] = ()
+    """The calls that would have shown the text, had nothing changed it on the way."""
+    model_notes: Sequence[ModelNotes] = field(default=(), repr=False)
+    """Those that the request held."""
 
     def __str__(self) -> str:
         return self.text()
@@ -51,24 +71,41 @@ class Explanation:
     def text(self, full: bool = False) -> str:
         """With `full`, all the text of each message that was sent."""
         table = self._table(full) if self.rows and (full or self.visible_in is None) else ()
-        lines = [*self._findings, *table, "", "Notes", *(f"- {note}" for note in self.notes)]
+        lines = [
+            *self._findings,
+            *table,
+            *self._model_notes(),
+            "",
+            "Notes",
+            *(f"- {note}" for note in self.notes),
+        ]
         return "\n".join(map(printable, lines))
 
     def _table(self, full: bool) -> Iterator[str]:
         fates = Counter(row.fate for row in self.rows if row.position is not None)
         yield f"Stored messages: {', '.join(f'{count:,} {fate}' for fate, count in fates.items())}."
+        yield from (f"  {fate}: {_MEANINGS[fate]}" for fate in fates if fate in _MEANINGS)
         yield from ("", _COLUMNS.format("", "Before", "After", "Message"))
         for row in self.rows:
             before = "" if row.tokens_before is None else f"{row.tokens_before:,}"
             line = _COLUMNS.format(row.fate, before, row.within or f"{row.tokens_after:,}", row.name)
             text = _said(row.message) if row.message else ""
             if full:
-                # The margin keeps a message's own lines from passing for ours.
-                yield from (line, *(f"    | {own.expandtabs()}" for own in text.split("\n") if text))
+                yield from (line, *_quoted(text))
             else:
                 words = " ".join(text.split())
                 more = "..." if len(words) > PREVIEW_CHARACTERS else ""
                 yield f"{line}: {words[:PREVIEW_CHARACTERS]}{more}" if words else line
+
+    def _model_notes(self) -> Iterator[str]:
+        for start, end, text in self.model_notes:
+            heading = f"The model's notes on message{'s' * (end > start + 1)} {references(start, end)}"
+            yield from ("", heading + (":" if text else " cannot be opened."), *_quoted(text))
+
+
+def _quoted(text: str) -> Iterator[str]:
+    # The margin keeps a message's own lines from passing for ours.
+    return (f"    | {line.expandtabs()}" for line in text.split("\n") if text)
 
 
 def _said(message: BaseMessage) -> str:

@@ -11,23 +11,28 @@ from langchain_context_budget.lab.inputs import CallSummary, Session
 from langchain_context_budget.lab.report.item_totals import item_name
 
 _SIZE_ONLY = {"system": "system prompt (size only)", "tools": "tool definitions (size only)"}
+_NOTHING_OMITTED = Omitted(quoted=[], looked_up=[], summarized=0, unsent=[])
 
 
 def rows_of(session: Session, request: Sequence[BaseMessage]) -> Iterator[Row]:
-    """The session's last request in order, with each message that it lacks where that would stand."""
+    """The session's last request in order, with each message that it lacks where that would stand.
+
+    `request` has the messages of the last items, as far back as their text is to be shown.
+    """
     call, whole = session.calls[-1], _last_seen_whole(session)
-    sent = _sent(session, call)
-    omitted = call.omitted or Omitted(quoted=[], looked_up=[], summarized=0, unsent=[])
-    held = {item.position for item, _ in sent}
+    sent, omitted = _sent(session, call), call.omitted or _NOTHING_OMITTED
+    held, fates = {item.position for item, _ in sent}, omitted.by_position()
 
     def absent(start: int) -> Iterator[Row]:
         for at in takewhile(lambda at: at not in held, range(start, call.stored or 0)):
             item, size = whole.get(at, (None, None))
-            fate, within = "left out", "summary" if at < omitted.summarized else ""
-            if at in omitted.looked_up:
+            fate: str = fates.get(at, "left out")
+            if fate != "whole" and at in omitted.looked_up:
                 fate, within = "looked up", "lookup"
-            elif at in omitted.quoted:
-                fate, within = "shortened", "excerpts"
+            elif fate in ("whole", "digest", "shortened"):
+                within = "journal" if omitted.journal else "excerpts"
+            else:
+                within = "notes" if any(note.start <= at < note.end for note in omitted.notes) else ""
             yield Row(item_name(item) if item else f"message {at + 1}", at, fate, size, 0, None, within)
 
     first = next((item for item, _ in sent if item.position is not None or item.source == "library"), None)
@@ -36,7 +41,8 @@ def rows_of(session: Session, request: Sequence[BaseMessage]) -> Iterator[Row]:
             yield from absent(0)
             first = None
         if (at := item.position) is not None:
-            fate = "whole" if not item.shortened else "looked up" if at in omitted.looked_up else "shortened"
+            fate: str = fates.get(at, "whole")
+            fate = "looked up" if fate != "whole" and at in omitted.looked_up else fate
             yield Row(item_name(item), at, fate, whole.get(at, (None, None))[1], tokens, message)
             yield from absent(at + 1)
         elif tokens or message:

@@ -1,18 +1,19 @@
 """What the stamps on a stored thread's replies tell of the requests that were sent."""
 
 from dataclasses import replace
-from itertools import product
 
 from langchain_core.messages import AIMessage
 
+from langchain_context_budget.adapters.capture.fates import omitted_from
+from langchain_context_budget.adapters.capture.record import Omitted
 from langchain_context_budget.adapters.formats.usage import served_model
 from langchain_context_budget.adapters.models.targets import named_target
 from langchain_context_budget.core.conversation.history import History
-from langchain_context_budget.core.conversation.parts import calls_of
-from langchain_context_budget.core.estimator.message_features import combined_digest
+from langchain_context_budget.core.conversation.parts import calls_of, role_of
+from langchain_context_budget.core.estimator.message_features import combined_digest, features_of
 from langchain_context_budget.core.recall.results import with_current_recalls
 from langchain_context_budget.core.state.notes import opened
-from langchain_context_budget.core.state.plan import LAYOUT
+from langchain_context_budget.core.state.plan import Plan
 from langchain_context_budget.core.state.stamp import Stamp, read_stamp
 from langchain_context_budget.core.state.store import ReplyStore
 from langchain_context_budget.core.view.render import Renderer
@@ -49,37 +50,63 @@ def stamps_of(conversation: Conversation) -> dict[int, Stamp]:
 
 
 def view_at(conversation: Conversation, position: int, stamp: Stamp) -> View | None:
-    """The messages that the reply at this position answered. None if the history has changed since."""
+    """The request that the reply at this position answered, made from the messages as they are stored.
+
+    Only `confirms` tells whether their text is what was sent. None if messages have come or gone since.
+    """
     messages, reply = conversation.messages, conversation.messages[position]
     plan = ReplyStore(History(messages[: position + 1])).load(stamp.model, stamp.basis).plan
     if stamp.seen != position or (plan and plan.id) != stamp.plan_id:
         return None
     model, provider = str(served_model(reply) or ""), reply.response_metadata.get("model_provider")
-    # A thread does not record its client, nor an older plan the recall tool. The digests pick both.
+    # A thread does not record its client, so the digests pick its rules.
     names = [(model, str(provider or "")), (model, ""), *((name, "") for name in _FAMILIES)]
-    recalls = (plan.recall,) if plan and plan.recall is not None else (True, False) if plan else (False,)
     history, found = History(messages[:position]), None
-    by_source = bool(plan and plan.by_source)
+    by_source, recall = bool((plan and plan.by_source) or stamp.handed_on), bool(plan and plan.recall)
     if plan:
         readable = {note.sealed: note for note in opened(plan.notes, history, conversation.secret)}
         plan = replace(plan, notes=tuple(readable.get(note.sealed, note) for note in plan.notes))
+        recall = any(map(calls_of, messages)) if plan.recall is None else recall
     history = with_current_recalls(history, None, by_source)
-    for name, recall in product(sorted(names, key=lambda name: name != _worked.get(stamp.model)), recalls):
-        view = Renderer(history, named_target(*name).rules, recall, by_source, len).render(plan)
-        if view.plan == plan:
-            if confirms(stamp, view):
-                _worked[stamp.model] = name
-                return view
-            found = found or view
-            if not stamp.counted or stamp.counted.length != len(view.messages):
-                break
-    if not found and plan and plan.layout < LAYOUT and plan.end <= position:
-        # Its check covers labels that are gone, but its offsets still say what was shown.
-        recall = any(map(calls_of, messages))
-        return Renderer(history, named_target(*names[0]).rules, recall, False, len).apply(plan)
+    for name in sorted(names, key=lambda name: name != _worked.get(stamp.model)):
+        renderer = Renderer(history, named_target(*name).rules, recall, by_source, len)
+        view = renderer.render(plan)
+        if plan and view.plan != plan:
+            # A message was rewritten, or the plan is of an older layout. It still says which were shown.
+            return renderer.apply(plan) if _fits(plan, history) else None
+        if confirms(stamp, view):
+            _worked[stamp.model] = name
+            return view
+        found = found or view
+        if _digest(stamp) is None:
+            break
     return found
 
 
+def omitted_in(conversation: Conversation, view: View) -> Omitted:
+    """The form in which a view of this thread shows each stored message."""
+    history = History(conversation.messages[: view.plan.end if view.plan else 0])
+    history = with_current_recalls(history, None, bool(view.plan and view.plan.by_source))
+    return omitted_from(view, view.messages, history.since(0))
+
+
 def confirms(stamp: Stamp, view: View) -> bool:
-    """Whether these are the messages of the last request that the server counted."""
-    return bool(stamp.counted and stamp.counted.messages == combined_digest(view.digests))
+    """Whether these are the messages that the budget sent."""
+    return _digest(stamp) == combined_digest(view.digests)
+
+
+def confirms_system(stamp: Stamp, conversation: Conversation) -> bool:
+    """Whether the stored system messages were the whole prompt, which only a counted request records."""
+    rules = named_target(*_worked.get(stamp.model, ("", ""))).rules
+    digests = [features_of(message, rules).digest for message in conversation.system]
+    return stamp.shown is None and bool(stamp.counted and stamp.counted.system == combined_digest(digests))
+
+
+def _digest(stamp: Stamp) -> int | None:
+    return stamp.counted.messages if stamp.shown is None and stamp.counted else stamp.shown
+
+
+def _fits(plan: Plan, history: History) -> bool:
+    starts = [*(kept.position for kept in plan.kept), plan.end]
+    is_within = max(plan.end, plan.made_at or 0) <= len(history)
+    return is_within and all(role_of(history[at]) != "tool" for at in starts if at < len(history))
