@@ -1,15 +1,16 @@
-"""A random secret for each checkpointed thread, which seals its notes and which no client is sent.
+"""A checkpointed thread's secret, which seals its notes and which no client is sent.
 
-LangGraph streams private state like any other. So the channel stores the secret in the checkpoint, and shows
-everyone else an empty string.
+It is a hash of what the model reads and the client does not: the system prompt and the tools. The first is
+kept, so that notes outlive a prompt that changes. LangGraph streams private state like any other, so the
+channel stores the secret in the checkpoint, and shows everyone else an empty string.
 """
 
-import secrets
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NotRequired, Self
 
 from langchain.agents import AgentState
-from langchain.agents.middleware.types import PrivateStateAttr
+from langchain.agents.middleware.types import ModelRequest, PrivateStateAttr
 from langgraph.channels import BaseChannel
 from langgraph.errors import EmptyChannelError
 
@@ -72,8 +73,11 @@ def stored_secret(state: Mapping[str, Any]) -> str:
     return value.secret if isinstance(value, Hidden) else value if isinstance(value, str) else ""
 
 
-def new_secret(config: Mapping[str, Any]) -> str:
-    """Empty unless the state will still be there at the next turn, as a subgraph's is not."""
-    own = config.get("configurable") or {}
-    lasts = has_checkpointer(config) and "|" not in str(own.get("checkpoint_ns"))
-    return secrets.token_hex(16) if lasts else ""
+def secrets_for(request: ModelRequest[Any], config: Mapping[str, Any]) -> tuple[str, str]:
+    """The one that seals new notes, and that of a thread whose messages were copied here without its state."""
+    tools = sorted(str(getattr(tool, "description", tool)) for tool in request.tools)
+    hidden = ascii([request.system_message and request.system_message.text, tools])
+    own = hashlib.blake2b(hidden.encode(), digest_size=16).hexdigest()
+    # A subgraph's state is gone by the next turn, and the secret with it.
+    lasts = has_checkpointer(config) and "|" not in str(config["configurable"].get("checkpoint_ns"))
+    return stored_secret(request.state) or (own if lasts else ""), own

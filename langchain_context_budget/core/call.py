@@ -25,12 +25,11 @@ from langchain_context_budget.core.conversation.parts import calls_of, parts_of
 from langchain_context_budget.core.digests import short_digest
 from langchain_context_budget.core.errors import BudgetExceededError, ConfigurationError, env_name
 from langchain_context_budget.core.estimator.message_features import combined_digest
-from langchain_context_budget.core.events import MeterEvent, UsageEvent
 from langchain_context_budget.core.fitter import Fitter, MakeWriter
 from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.core.prompt.prompt import Prompt
 from langchain_context_budget.core.recall.results import with_current_recalls
-from langchain_context_budget.core.reporter import FinishedCall, Reporter
+from langchain_context_budget.core.reporter import Reporter
 from langchain_context_budget.core.request import Origin, Overflow, Request, Target, Usage, tool_name
 from langchain_context_budget.core.state.stamp import Stamp
 from langchain_context_budget.core.state.store import ReplyStore, StampStore
@@ -52,14 +51,14 @@ class Call:
         make_writer: MakeWriter,
         store: StampStore | None = None,
     ) -> None:
-        self._started_ns = time.time_ns()
+        self.started_ns = time.time_ns()
         target = replace(target, rules=target.rules.given(request.tools))
-        self._prompt = prompt = Prompt(request)
+        self.prompt = prompt = Prompt(request)
         if config.enforce:
             prompt.history = with_current_recalls(prompt.history, config.lookup.embedder, request.by_source)
         self._history = history = prompt.history
         request = replace(request, system=prompt.messages)
-        self._target, self._config = target, config
+        self.target, self._config = target, config
         recall = RECALL_TOOL in map(tool_name, request.tools)
         try:
             self._limits = limits = CallLimits.of(config.sizes, target)
@@ -101,7 +100,7 @@ class Call:
                 state,
                 self.reporter,
                 make_writer,
-                state.open_notes(history, request.secret),
+                state.open_notes(history, request.secrets),
             )
 
     @property
@@ -129,7 +128,7 @@ class Call:
             return self._ready(self._measure(self._renderer.untouched()))
         limits = fitter.limits
         measured = self._measure(self._renderer.render(None if limits.outgrew_plan else self._state.plan))
-        request = self._prompt.request(measured.view)
+        request = self.prompt.request(measured.view)
         self.needed = measured.total
         if self._is_worth_trying(measured, limits):
             return self._ready(measured)
@@ -189,39 +188,12 @@ class Call:
                 verdict = meter.learn(measured, usage.prompt_tokens, usage.output_tokens)
                 warning = _WARNINGS.get(verdict, warning)
         billed = usage or Usage(measured.total, meter.cost([reply] if reply else []))
-        (model, prices), tier = other or (None, self._config.prices), self._target.service_tier
+        (model, prices), tier = other or (None, self._config.prices), self.target.service_tier
         self.reporter.usage(
             billed, prices, reported=bool(usage), model=model, error=error, warning=warning, asked_tier=tier
         )
         keep_plan = not limits or limits.accept(measured, meter, constant - meter.calibration.constant)
         return self._stamp(measured, keep_plan, reply)
-
-    def finished(self, reply: BaseMessage | None) -> FinishedCall | None:
-        """The call as captures record it. None if nothing was sent."""
-        if self._sent is None:
-            return None
-        request, sent = self._prompt.request(self._sent.view), self._prompt.as_sent(self._sent)
-        events, view, history = tuple(self.reporter.events), sent.view, self._history
-        replies = (e for e in events if isinstance(e, UsageEvent) and e.purpose == "reply")
-        return FinishedCall(
-            self._target,
-            request,
-            sent.system_tokens,
-            sent.tool_tokens,
-            sent.message_tokens,
-            positions=view.positions,
-            shortened=[position in view.shortened for position in view.positions],
-            looked_up=sorted(view.looked_up),
-            history_length=len(history),
-            meter=next(event for event in reversed(events) if isinstance(event, MeterEvent)),
-            usage=next(replies, None),
-            events=events,
-            reply=reply,
-            started_ns=self._started_ns,
-            view=view,
-            history=history.since(0),
-            cost=self.meter.cost,
-        )
 
     def _measure(self, view: View) -> Measurement:
         measured = self._exact.settle(self.meter.measure(view), self.limits, self._config.enforce)
@@ -270,9 +242,9 @@ class Call:
 
     def _ready(self, measured: Measurement) -> Request:
         self._sent = measured
-        self.reporter.trim(*self._prompt.left_out(measured.view, self._state.plan))
+        self.reporter.trim(*self.prompt.left_out(measured.view, self._state.plan))
         self.reporter.meter(measured, self.limits, self._exact.counter_of(measured), self._exact.error)
-        return self._prompt.request(measured.view)
+        return self.prompt.request(measured.view)
 
     def _stamp(self, measured: Measurement, keep_plan: bool, reply: BaseMessage | None) -> Stamp:
         limits, learnt = self.limits, self._limits.learnt if self._limits else Learnt()

@@ -103,7 +103,7 @@ class Fitter:
         previous = None if refused else previous_request(request, before, limits, self.state.last)
         writer = partial(self.make_writer, self.meter, limits, self.reporter, request, previous)
         candidates, plan = self._candidates(), before.view.plan
-        notebook = Notebook(candidates, plan or self.notes, bool(plan), request.secret)
+        notebook = Notebook(candidates, plan or self.notes, bool(plan), request.secrets[0])
         try:
             return Compactor(candidates, settings, notebook, writer, ceiling, is_asked).compact(
                 before, self._recount

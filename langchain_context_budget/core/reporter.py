@@ -1,11 +1,8 @@
 """Turns what happens in one call into events, and keeps the session's totals."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
-
-from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.core.budget.limits import Limits
 from langchain_context_budget.core.budget.meter import Measurement
@@ -27,45 +24,13 @@ from langchain_context_budget.core.events import (
 )
 from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.core.recall.repeats import new_fetches
-from langchain_context_budget.core.request import Origin, Overflow, Request, Target, Usage
+from langchain_context_budget.core.request import Origin, Overflow, Usage
 from langchain_context_budget.core.search.lookup import Found
 from langchain_context_budget.core.spend.caps import Caps, SpendLimitError
 from langchain_context_budget.core.spend.ledger import Ledger, Tab
 from langchain_context_budget.core.state.lessons import Lesson
 from langchain_context_budget.core.state.stamp import Compacted, Fetches, Sent, Stamp, Totals
 from langchain_context_budget.core.state.store import ThreadState
-from langchain_context_budget.core.view.view import View
-
-
-@dataclass(frozen=True, slots=True)
-class FinishedCall:
-    """One model call that is over, as handed to captures."""
-
-    target: Target
-    request: Request
-    """As sent."""
-    system_tokens: Sequence[int]
-    tool_tokens: Sequence[int]
-    """One figure a tool, then one for the response schema if there is one."""
-    message_tokens: Sequence[int]
-    """With the two above, these sum to `meter.total`."""
-    positions: Sequence[int | None]
-    """Where each message stands in the stored conversation, from 0; None for one that we wrote."""
-    shortened: Sequence[bool]
-    looked_up: Sequence[int]
-    """The positions of the stored messages that lookups quote."""
-    history_length: int
-    meter: MeterEvent
-    usage: UsageEvent | None
-    """None if the call failed."""
-    events: Sequence[Event]
-    """All the events of this call, in order."""
-    reply: BaseMessage | None
-    started_ns: int
-    view: View
-    history: Sequence[BaseMessage] = ()
-    """The stored conversation, which `cost` measures where it was not sent whole."""
-    cost: Callable[[Sequence[BaseMessage]], int] = len
 
 
 class Reporter:

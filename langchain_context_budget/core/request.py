@@ -82,8 +82,8 @@ class Request:
     """The conversation as graph state holds it, if that is known. Other `messages` are for this call only."""
     by_source: bool = False
     """Whether later middleware may treat a message by its role and name, as a redactor does."""
-    secret: str = ""
-    """The thread's, for sealing notes. It is not sent."""
+    secrets: Sequence[str] = ("",)
+    """The first seals new notes, and any may open stored ones. They are not sent."""
 
     @property
     def schemas(self) -> list[Mapping[str, Any]]:

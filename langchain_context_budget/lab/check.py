@@ -19,6 +19,7 @@ from langgraph.graph import StateGraph
 from langsmith import tracing_context
 
 from langchain_context_budget.adapters.async_bridge import off_the_loop
+from langchain_context_budget.adapters.finished_call import finished_call
 from langchain_context_budget.adapters.telemetry.terminal import printable
 from langchain_context_budget.core.errors import BudgetExceededError, ConfigurationError
 from langchain_context_budget.core.request import Origin, Request, Target, tool_name
@@ -166,7 +167,7 @@ def _verdict(
     except BudgetExceededError as error:
         problem, call = str(error), watched
         call.prepare()
-    sent, limits = call.finished(None), call.limits
+    sent, limits = finished_call(call, None), call.limits
     assert sent and limits
     names = [*(f"tool {tool_name(schema)}" for schema in sent.request.tools), "response schema"]
     parts = [(sum(sent.system_tokens), "system prompt"), *zip(sent.tool_tokens, names, strict=False)]

@@ -1,6 +1,6 @@
 """The middleware for `create_agent`."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, Unpack
 
@@ -24,7 +24,7 @@ from langchain_context_budget.adapters.thread_secret import (
     SECRET_KEY,
     Hidden,
     SecretState,
-    new_secret,
+    secrets_for,
     stored_secret,
 )
 from langchain_context_budget.core.conversation.history import History
@@ -80,11 +80,11 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
         request = self._as_offered(request, runner.settings)
         if runner.settings.mode == "off":
             return handler(request)
-        secret = stored_secret(request.state) or new_secret(current_config())
-        running, send = self._begin(runner, request, handler, secret)
+        secrets = secrets_for(request, current_config())
+        running, send = self._begin(runner, request, handler, secrets)
         try:
             with running:
-                return _finish(running.send(send, _reply_in), running, request.state, secret)
+                return _finish(running.send(send, _reply_in), running, request.state, secrets[0])
         except SpendLimitError as error:
             return ModelResponse([running.last_message(error)])
 
@@ -97,11 +97,11 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
         request = self._as_offered(request, runner.settings)
         if runner.settings.mode == "off":
             return await handler(request)
-        secret = stored_secret(request.state) or new_secret(current_config())
-        running, send = self._begin(runner, request, handler, secret)
+        secrets = secrets_for(request, current_config())
+        running, send = self._begin(runner, request, handler, secrets)
         try:
             async with running:
-                return _finish(await running.asend(send, _reply_in), running, request.state, secret)
+                return _finish(await running.asend(send, _reply_in), running, request.state, secrets[0])
         except SpendLimitError as error:
             return ModelResponse([running.last_message(error)])
 
@@ -131,7 +131,7 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
         return request.override(tools=[tool for tool in request.tools if tool is not recall])
 
     def _begin(
-        self, runner: Runner, request: _Request, handler: Callable[[_Request], _T], secret: str
+        self, runner: Runner, request: _Request, handler: Callable[[_Request], _T], secrets: Sequence[str]
     ) -> tuple[RunningCall, Callable[[Request], _T]]:
         system = [request.system_message] if request.system_message else []
 
@@ -151,7 +151,7 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
 
         asked = build_request(system, request.messages, request.tools, request.response_format)
         stored, by_source = request.state.get("messages"), self._stack.may_redact_later
-        asked = replace(asked, stored=stored, by_source=by_source, secret=secret)
+        asked = replace(asked, stored=stored, by_source=by_source, secrets=secrets)
         target = target_for(request.model, request.model_settings, runner.settings)
         running = RunningCall(runner, asked, target, aside=aside, tab=runner.tab())
         return running, send

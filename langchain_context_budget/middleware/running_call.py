@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from langchain_context_budget.adapters.async_bridge import off_the_loop
+from langchain_context_budget.adapters.finished_call import finished_call
 from langchain_context_budget.adapters.formats.usage import read_usage, window_exhausted
 from langchain_context_budget.adapters.models.run_context import current_origin, stream_writer
 from langchain_context_budget.adapters.models.runs import open_ledger
@@ -327,5 +328,5 @@ class RunningCall:
 
     def _record(self) -> None:
         sent = None if self._refused else self._call
-        if self.sinks.records and sent and (finished := sent.finished(self._reply)):
+        if self.sinks.records and sent and (finished := finished_call(sent, self._reply)):
             self.sinks.record(finished)

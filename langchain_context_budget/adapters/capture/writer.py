@@ -16,9 +16,9 @@ from langchain_context_budget.adapters.capture.folder import Folder, append, las
 from langchain_context_budget.adapters.capture.items import Describer, called_tools, claim_stability
 from langchain_context_budget.adapters.capture.payload import digest, encode, payload_of
 from langchain_context_budget.adapters.capture.record import Item, Omitted, Record, Reply
+from langchain_context_budget.adapters.finished_call import FinishedCall
 from langchain_context_budget.adapters.formats.usage import served_model
 from langchain_context_budget.core.estimator.calibration import Calibration
-from langchain_context_budget.core.reporter import FinishedCall
 from langchain_context_budget.core.view.view import View
 
 # Bounds a record's work and size where a long history is new to the capture, as each is without a thread id.

@@ -17,6 +17,7 @@ from uuid import UUID
 from cachetools import FIFOCache
 from langchain_core.messages import BaseMessage
 
+from langchain_context_budget.adapters.finished_call import FinishedCall
 from langchain_context_budget.adapters.telemetry import tracing
 from langchain_context_budget.adapters.telemetry.terminal import printable
 from langchain_context_budget.core.events import (
@@ -27,7 +28,6 @@ from langchain_context_budget.core.events import (
     ThrashingEvent,
     UsageEvent,
 )
-from langchain_context_budget.core.reporter import FinishedCall
 from langchain_context_budget.core.request import Origin, Target
 from langchain_context_budget.settings import Settings
 

@@ -15,6 +15,8 @@ from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.results.digester import Digest
 from langchain_context_budget.core.results.shapes import shape_of
+from langchain_context_budget.core.search.corrections import Corrections
+from langchain_context_budget.core.search.prerequisites import SHORT_REPLY
 from langchain_context_budget.core.state.plan import Detail, Plan, ShownStep
 from langchain_context_budget.core.view.builder import FEW_STEPS
 from langchain_context_budget.core.view.journal import digesters_for
@@ -87,18 +89,44 @@ class Old:
         is_copy = self.copies.get(entry.text, [entry])[-1] is not entry
         return is_copy or bool(entry.call and self.journal.later.changed(entry.call, entry.position))
 
-    def exchanges(self) -> Iterator[list[Step]]:
-        """Each request with its closing reply, newest first. Either may be shown already."""
-        reply, works = None, False
+    def needs(self, entry: Entry) -> list[Entry]:
+        """What must have at least a row beside the entry, or finished work would look open or old news new."""
+        journal = self.journal
+        if entry.call:
+            newer = journal.later.repeated(entry.call, entry.position)
+            return (
+                [e for e in journal.entries([journal.step_at(newer)]) if e.position == newer] if newer else []
+            )
+        if entry.step not in self.replies:
+            return []
+        # A short reply, such as "yes", makes no sense without what it answers.
+        asked = (
+            [journal.step_at(entry.position - 1)] if entry.position and len(entry.text) <= SHORT_REPLY else []
+        )
+        return [e for e in journal.entries([*asked, *self.replies[entry.step]]) if not e.call]
+
+    @cached_property
+    def replies(self) -> dict[Step, list[Step]]:
+        """Each request with its closing reply, if it has one. Newest first."""
+        replies, reply, works = {}, [], False
         for step in reversed(self._steps):
-            entries = self.journal.entries([step])
-            if step.role == "human" and not any(entry.call for entry in entries):
-                yield [step, *filter(None, [reply])]
-                reply, works = None, False
-            elif any(entry.call for entry in entries):
+            if any(entry.call for entry in self.journal.entries([step])):
                 works = True
+            elif step.role == "human":
+                replies[step], reply, works = reply, [], False
             elif step.role == "ai" and not (reply or works):
-                reply = step
+                reply = [step]
+        return replies
+
+    def beside_pins(self) -> Iterator[list[Entry]]:
+        """What the pinned messages and the oldest recent one need, and the words that may correct a pin."""
+        journal, corrections = self.journal, Corrections(self.journal.history)
+        yield journal.entries([*self.compaction.pinned, *self.compaction.recent[:1]])
+        for part in (part for step in self.compaction.pinned if step.role == "human" for part in step.parts):
+            yield from (
+                journal.entries([journal.step_at(own.part.position)])
+                for own in corrections.of(part.passage())
+            )
 
     def is_remarked(self, entry: Entry, shown: Callable[[Entry], bool]) -> bool:
         """Whether the agent's next words, which stay, say what it took from this result."""
@@ -124,8 +152,10 @@ class Choice:
         self._real: set[Step] = set()
         self.tokens = FRAME_TOKENS * (1 + len(old.previous.breaks))
         self._limit = most
+        self._take(old.beside_pins(), Detail.WHOLE, IN_FORCE_SHARE * most)
         self._take(([entry] for entry in old.in_force), Detail.WHOLE, IN_FORCE_SHARE * most)
         self._take(([entry] for entry in self._fetched_again()), Detail.WHOLE, RECALLED_SHARE * most)
+        exchanges = [[request, *reply] for request, reply in old.replies.items()]
         short = [[entry] for entry in old.results if not entry.is_long or entry.failed]
         # Calls with short results are mostly acts, which the agent must not repeat.
         self._take([[entry for [entry] in short]], Detail.ROW, SHORT_ROWS * most)
@@ -136,15 +166,16 @@ class Choice:
             self._take(([entry] for entry in reversed(said)), Detail.WHOLE, SOME_USER_WORDS * left)
             self._take(unusual_first(said), Detail.WHOLE, SOME_USER_WORDS * left)
         self._take(short, Detail.ROW, SHORT_ROWS * left, misfits=0)
-        self._take_steps(old.exchanges(), EXCHANGES * left)
+        self._take_steps(exchanges, EXCHANGES * left)
         # A closing reply is shown with its request or not at all.
-        remarks = [entry for entry in own if entry.step not in self._replies]
+        closing = {step for reply in old.replies.values() for step in reply}
+        remarks = [entry for entry in own if entry.step not in closing]
         self._take(([entry] for entry in remarks), Detail.WHOLE, AGENT_WORDS * left)
         self._take_newest([e for e in old.long if old.was(e) != Detail.FOLDED], Detail.ROW, LONG_ROWS * left)
         self._take(([entry] for entry in remarks), Detail.WHOLE, inf)
         self._take(short, Detail.ROW, inf, misfits=0)
         if self._take([talk], Detail.WHOLE, inf):
-            self._take_steps(old.exchanges(), inf)
+            self._take_steps(exchanges, inf)
         self._take(([entry] for entry in reversed(said) if entry.is_long), Detail.ROW, SOME_USER_WORDS * left)
         self._take_digests()
         # Free room lets the agent work, so whole steps fill only a share of it.
@@ -200,10 +231,6 @@ class Choice:
         is_real = entry.step in self._real or entry.step not in self._steps
         return Detail.WHOLE if is_real else self._details.get(entry.position, Detail.FOLDED)
 
-    @cached_property
-    def _replies(self) -> set[Step]:
-        return {step for exchange in self._old.exchanges() for step in exchange[1:]}
-
     def _fetched_again(self) -> Iterator[Entry]:
         """What the agent has just recalled or read a second time. If hidden, it would be fetched again."""
         old = self._old
@@ -213,16 +240,27 @@ class Choice:
             if entry.call and (entry.call["name"] == RECALL_TOOL or was_left_out) and not old.is_stale(entry):
                 yield entry
 
-    def _extra(self, entries: Iterable[Entry], detail: Detail, most: float) -> float:
-        """What it costs to raise the entries to this detail. Counting stops once it passes `most`."""
-        extra, cost = 0, self._old.cost
+    def _raised(self, entries: Iterable[Entry], detail: Detail) -> Iterator[tuple[Entry, Detail]]:
+        """What changes if these are shown in this detail, with what they need."""
         for entry in entries:
-            if _RANK[now := self._detail(entry)] < _RANK[detail]:
-                if detail == Detail.WHOLE and len(entry.text) > MOST_CHARACTERS_A_TOKEN * max(most, 100):
-                    return inf
-                if (extra := extra + cost(entry, detail) - cost(entry, now)) > most:
-                    return inf
-        return extra
+            wanted = [(entry, detail), *((need, Detail.ROW) for need in self._old.needs(entry))]
+            yield from ((e, own) for e, own in wanted if _RANK[self._detail(e)] < _RANK[own])
+
+    def _afford(self, changes: Iterable[tuple[Entry, Detail]], limit: float, extra: int = 0) -> bool:
+        """Makes the changes if they fit the limit together. Counting stops as soon as they do not."""
+        made, cost, left = dict[Entry, Detail](), self._old.cost, limit - self.tokens
+        for entry, detail in changes:
+            if _RANK[now := made.get(entry) or self._detail(entry)] < _RANK[detail]:
+                if detail == Detail.WHOLE and len(entry.text) > MOST_CHARACTERS_A_TOKEN * max(left, 100):
+                    return False
+                made[entry] = detail
+                if (extra := extra + cost(entry, detail) - cost(entry, now)) > left:
+                    return False
+        if extra > max(left, 0):
+            return False
+        self.tokens += extra
+        self._details |= {entry.position: detail for entry, detail in made.items()}
+        return True
 
     def _take(
         self, groups: Iterable[Sequence[Entry]], detail: Detail, room: float, misfits: int = MOST_MISFITS
@@ -230,15 +268,9 @@ class Choice:
         """Raises each group that fits to this detail. Returns whether all did."""
         limit, missed = min(self.tokens + room, self._limit), 0
         for group in groups:
-            if self.tokens + (extra := self._extra(group, detail, limit - self.tokens)) <= limit or not extra:
-                self.tokens += int(extra)
-                self._raise(group, detail)
-            elif (missed := missed + 1) > misfits:
+            if not self._afford(self._raised(group, detail), limit) and (missed := missed + 1) > misfits:
                 break
         return not missed
-
-    def _raise(self, entries: Iterable[Entry], detail: Detail) -> None:
-        self._details |= {e.position: detail for e in entries if _RANK[self._detail(e)] < _RANK[detail]}
 
     def _take_newest(self, entries: Sequence[Entry], detail: Detail, room: float, misfits: int = 0) -> None:
         room = min(room, self._limit - self.tokens)
@@ -262,14 +294,13 @@ class Choice:
         limit, old = min(self.tokens + room, self._limit), self._old
         for group in groups:
             new = [step for step in group if step in self._steps and step not in self._real]
-            listed = sum(old.cost(entry, self._detail(entry)) for entry in old.journal.entries(new))
+            entries = old.journal.entries(new)
             # The calls between a request and its reply get a row each if they are few, and else a message.
             work = old.journal.between(group[0].end, group[-1].position) if new else []
-            rows = old.journal.entries(work) if len(work) <= FEW_STEPS else []
-            extra = sum(step.tokens for step in new) - listed + self._extra(rows, Detail.ROW, inf)
-            if self.tokens + (extra := extra + FRAME_TOKENS * bool(work)) <= limit or not new:
-                self.tokens += int(extra)
+            rows = [*entries, *(old.journal.entries(work) if len(work) <= FEW_STEPS else ())]
+            changes = (change for change in self._raised(rows, Detail.ROW) if change[0].step not in new)
+            extra = sum(step.tokens for step in new) - sum(old.cost(e, self._detail(e)) for e in entries)
+            if self._afford(changes, limit, extra + FRAME_TOKENS * bool(work)):
                 self._real.update(new)
-                self._raise(rows, Detail.ROW)
             elif (misfits := misfits - 1) < 0:
                 return

@@ -29,7 +29,7 @@ class Ranked:
         self._old, self._seen, self._spent = set(compaction.old), set[Item](), Counter[Step]()
         self._prerequisites = Prerequisites(candidates.renderer.history, candidates.journal.step_at, True)
         # What the pins and the recent steps need comes first, and may use the headroom too.
-        self._needed = self._unseen([*compaction.pinned, *compaction.recent[:1]])
+        self._needed = self._unseen([*compaction.pinned, *compaction.recent[:1]], corrected=True)
         self._groups: list[tuple[int, list[Item]]] = []
         self.tokens = self.needed = sum(map(self._cost, self._needed))
         for group in self._read(selection.keep):
@@ -49,11 +49,11 @@ class Ranked:
                 raise TypeError("a policy yields steps and passages")
             own = item if isinstance(item, Step) else item.part.passage(item.start, item.end)
             if own not in self._seen and self._candidates.step_of(own) in self._old:
-                yield self._unseen([own])
+                yield self._unseen([own], corrected=True)
 
-    def _unseen(self, items: Iterable[Item]) -> list[Item]:
+    def _unseen(self, items: Iterable[Item], corrected: bool) -> list[Item]:
         step_of = self._candidates.step_of
-        needed = [need for item in items for need in self._prerequisites.of(item)]
+        needed = [need for item in items for need in self._prerequisites.of(item, corrected)]
         for step in dict.fromkeys(step_of(item) for item in needed if isinstance(item, Passage)):
             needed += [
                 p

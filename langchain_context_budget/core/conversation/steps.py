@@ -102,7 +102,7 @@ class Step(PairedMessages):
     def parts(self) -> Sequence[Part]:
         # Parallel calls may share an id or have none, and then their results come in the same order.
         waiting: dict[str, deque[Any]] = defaultdict(deque)
-        for call in calls_of(self.messages[0]):
+        for call in calls_of(self.messages[0]) if self.messages else ():
             waiting[call["id"] or ""].append(call)
         parts: list[Part] = []
         for n, (position, message) in enumerate(zip(self.positions, self.messages, strict=True)):

@@ -40,18 +40,8 @@ class Prompt:
 
     def request(self, view: View) -> Request:
         """The request that shows this view of the history."""
-        messages = self._placed(view, view.messages, self.messages[self._split :])
+        messages = self.placed(view, view.messages, self.messages[self._split :])
         return replace(self._request, system=self.messages[: self._split], messages=messages)
-
-    def as_sent(self, measured: Measurement) -> Measurement:
-        """For captures: the frame's figures stand where its messages did."""
-        view, split, tokens = measured.view, self._split, measured.system_tokens
-        return replace(
-            measured,
-            view=replace(view, positions=self._placed(view, view.positions, [None] * len(self._anchors))),
-            system_tokens=tokens[:split],
-            message_tokens=self._placed(view, measured.message_tokens, tokens[split:]),
-        )
 
     def trim(self, measured: Measurement, meter: Meter, limits: Limits) -> bool:
         """Makes room for the conversation, if it must. Returns whether the meter now has another prompt.
@@ -114,7 +104,7 @@ class Prompt:
             count += sum(part.text[start:end].strip() not in shown for part, start, end in documents)
         return count, self._frame_is_cut
 
-    def _placed(self, view: View, items: list[_T], added: Sequence[_T]) -> list[_T]:
+    def placed(self, view: View, items: list[_T], added: Sequence[_T]) -> list[_T]:
         """`items` has one entry for each message of the view, and `added` one for each of the frame."""
         placed = [*items] if added else items
         for anchor, item in reversed([*zip(self._anchors, added, strict=True)]):

@@ -13,7 +13,6 @@ from langchain_context_budget.core.conversation.parts import role_of
 from langchain_context_budget.core.conversation.steps import steps_from
 from langchain_context_budget.core.events import Event, RecallEvent, RepeatEvent, ThrashingEvent
 from langchain_context_budget.core.recall.answer import ALL
-from langchain_context_budget.core.state.plan import Detail
 from langchain_context_budget.core.state.stamp import Fetches, read_stamp
 from langchain_context_budget.core.state.store import ReplyStore
 
@@ -64,11 +63,7 @@ def _events(history: History, measured: Measurement, seen: int, keys: dict[str, 
                 for n in range(seen)
                 if history[n].content == message.content and role_of(history[n]) == "tool"
             ]
-            if copies and not any(
-                (plan.detail(n) == Detail.WHOLE and n in view.quoted)
-                or (n in view.positions and n not in view.shortened)
-                for n in copies
-            ):
+            if copies and view.whole(history).isdisjoint(copies):
                 kind: Any = "recall" if is_recall else "reread"
                 yield RepeatEvent(
                     **keys, kind=kind, tool=call["name"] or "", times=len(copies) + 1, tokens=tokens

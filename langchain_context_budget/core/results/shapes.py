@@ -49,7 +49,7 @@ class Shape:
         """Its size and shape, for a row."""
         if self._records:
             rows, around = self._records
-            fields = brief(", ".join(map(str, rows[0])), 2 * OUTLINE_CHARACTERS)
+            fields = brief(", ".join(map(str, rows[0])), OUTLINE_CHARACTERS)
             return f"{len(rows)} record{'s' * (len(rows) > 1)} of {fields}" + f"; {self.around}" * bool(
                 around
             )

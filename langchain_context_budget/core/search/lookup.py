@@ -86,7 +86,7 @@ def look_up(
     ):
         return None
     index = Index(history, at)
-    whole = np.array([p for p in view.positions if p is not None and p not in view.shortened])
+    whole = np.array([*view.whole(history)])
     ranking = rank(index, query, lambda positions: ~np.isin(positions, whole), settings.embedder)
     share = share_deserved(query, ranking)
     spare = _spare(measured, plan, at, limits, size, is_full=share == 1)
@@ -155,7 +155,12 @@ def best_passages(
         passage = index.passage(index.everything.spans[n])
         if not passage or not is_new(passage) or (text := _text(passage).strip()) in texts:
             continue
-        group = [item for item in prerequisites.of(passage) if isinstance(item, Passage) and is_new(item)]
+        # Only the best match brings its corrections, or a chat would all hang together.
+        group = [
+            item
+            for item in prerequisites.of(passage, corrected=not texts)
+            if isinstance(item, Passage) and is_new(item)
+        ]
         parts = {item.part for item in group} - labelled
         cost = count("\n".join(map(_text, group))) + sum(LABEL_TOKENS * (4 if p.call else 1) for p in parts)
         misfits += cost > room

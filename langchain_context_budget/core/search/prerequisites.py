@@ -14,6 +14,7 @@ from langchain_context_budget.core.conversation.outcomes import outcome
 from langchain_context_budget.core.conversation.parts import Part, Passage, role_of
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.conversation.text import closing, opening
+from langchain_context_budget.core.search.corrections import Corrections
 from langchain_context_budget.core.search.terms import MOST_CHARACTERS
 
 Item = Step | Passage
@@ -30,19 +31,29 @@ class Prerequisites:
         """`in_turns` is for text that keeps its place and role, where it must follow its own request."""
         self._history, self._step_of, self._in_turns = history, step_of, in_turns
         self._later = LaterCalls(history, len(history))
+        self._corrections = Corrections(history)
         self._known: dict[Item, list[Item]] = {}
         self._of_steps: dict[Step, list[Passage]] = {}
         self._exchange: tuple[int | None, int] = (None, -1)
 
-    def of(self, item: Item) -> list[Item]:
-        """The item first, then what it needs, then what those need."""
-        found, level = dict.fromkeys([item]), [item]
+    def of(self, item: Item, corrected: bool = False) -> list[Item]:
+        """The item first, then what it needs, then what those need. Only its own corrections may follow."""
+        said = [part.passage() for part in item.parts] if isinstance(item, Step) else [item]
+        later = (self._corrections.of(own) for own in said if corrected and own.part.role == "human")
+        # Each passage is taken from the step that the caller knows, so that it equals the caller's own.
+        level = [item, *(self._own(passage) for passages in later for passage in passages)]
+        found = dict.fromkeys(level)
         for _ in range(MOST_DEPTH):
             self._known |= {own: [*self._needs(own)] for own in level if own not in self._known}
             if not (level := [need for own in level for need in self._known[own] if need not in found]):
                 break
             found.update(dict.fromkeys(level))
         return list(found)
+
+    def _own(self, passage: Passage) -> Passage:
+        where = passage.part.position, passage.part.slot
+        part = next(part for part in self._step_of(where[0]).parts if (part.position, part.slot) == where)
+        return passage._replace(part=part)
 
     def _needs(self, item: Item) -> Iterator[Item]:
         step = item if isinstance(item, Step) else self._step_of(item.part.position)

@@ -1,7 +1,7 @@
 """A model's notes, which are the one copy of content that we store, and so are stored sealed.
 
 Their key is made from the messages that their writer could have seen, and from the thread's secret if it has
-one. So a client that is sent the stamp cannot read them, and erasing a message destroys every copy of them.
+one. So the stamp tells a client nothing, and erasing a message destroys every copy of the notes on it.
 """
 
 import base64
@@ -45,25 +45,24 @@ def sealed(note: Note, history: History, secret: str) -> Note:
     return note._replace(sealed=base64.b64encode(cipher.encrypt(packed, None)).decode())
 
 
-def opened(notes: Sequence[Note], history: History, secret: str) -> tuple[Note, ...]:
+def opened(notes: Sequence[Note], history: History, *secrets: str) -> tuple[Note, ...]:
     """The notes with their texts, less those whose messages have been edited, hidden or removed since."""
     if not (notes := tuple(note for note in notes if note.seen <= len(history))):
         return ()
     seen = history.until(max(note.seen for note in notes))
     with _lock:
-        found = _opened.get(key := (notes, signature(seen)))
+        found = _opened.get(key := (notes, secrets, signature(seen)))
     if found is None:
         prints = array("Q", fingerprints(seen))
-        found = tuple(own for note in notes if (own := _open(note, prints, secret)).text)
-        if len(found) == len(notes):
-            with _lock:
-                _opened[key] = found
+        found = tuple(own for note in notes if (own := _open(note, prints, secrets)).text)
+        with _lock:
+            _opened[key] = found
     return found
 
 
-def _open(note: Note, prints: "array[int]", secret: str) -> Note:
+def _open(note: Note, prints: "array[int]", secrets: Sequence[str]) -> Note:
     # A thread may have begun without a checkpointer, and so without a secret.
-    for own in dict.fromkeys([secret, ""]):
+    for own in dict.fromkeys([*secrets, ""]):
         with suppress(InvalidTag, ValueError, zlib.error):
             packed = _cipher(prints[: note.seen], own).decrypt(base64.b64decode(note.sealed), None)
             text = zlib.decompressobj().decompress(packed, MOST_BYTES).decode(errors="surrogatepass")

@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -63,15 +63,15 @@ class ThreadState:
     """`last` as stored, if the next stamp may be the short form that builds on it."""
     long_form: bool = False
 
-    def open_notes(self, history: History, secret: str) -> Plan:
+    def open_notes(self, history: History, secrets: Sequence[str]) -> Plan:
         """Gives the notes that still hold, in an empty plan. A stored plan that has lost any is dropped."""
         stored = self.plan or self.former or Plan()
-        notes = opened(stored.notes, history, secret)
+        notes = opened(stored.notes, history, *secrets)
         if self.plan:
             self.plan = replace(self.plan, notes=notes) if len(notes) == len(stored.notes) else None
         # The summary of an older layout is sealed as it is taken over.
         return Plan(
-            notes=tuple(n if n.sealed else sealed(n, history, secret) for n in notes), owed=stored.owed
+            notes=tuple(n if n.sealed else sealed(n, history, secrets[0]) for n in notes), owed=stored.owed
         )
 
     def next_step(self, history: History) -> int:

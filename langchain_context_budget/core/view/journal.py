@@ -69,9 +69,15 @@ class Journal:
         whole, remark, text = detail == Detail.WHOLE, None, entry.text
         if digest:
             remark, text = digest.what, digest.text
-        elif entry.is_long and not whole:
+        elif entry.is_long and not whole and entry.call:
             remark = f"not shown: {shape_of(text).outline}"
-            text = "\n".join(text[a:b].strip() for a, b in ending(text, entry.failed)) if entry.call else ""
+            text = "\n".join(text[a:b].strip() for a, b in ending(text, entry.failed))
+        elif entry.is_long and not whole:
+            # A message says what it is about at its start, and asks at its end.
+            remark, text = (
+                "in part",
+                f"{labels.brief(text)} {labels.brief(text[-labels.HINT_CHARACTERS // 2 :])}",
+            )
         if call := entry.call:
             author = entry.step.messages[0].name if entry.step.role == "ai" else None
             later = self.later.changed(call, entry.position), self.later.repeated(call, entry.position)

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from langchain_core.messages import BaseMessage
 
+from langchain_context_budget.core.conversation.history import History
+from langchain_context_budget.core.conversation.outcomes import SHORT_RESULT
 from langchain_context_budget.core.conversation.parts import role_of
 from langchain_context_budget.core.estimator.features import ZERO, Vector
 from langchain_context_budget.core.estimator.message_features import Features
-from langchain_context_budget.core.state.plan import Plan
+from langchain_context_budget.core.state.plan import Detail, Plan
 
 
 @dataclass(slots=True)
@@ -44,6 +46,16 @@ class View:
         self.digests.append(features.digest)
         self.is_result.append(role_of(message) == "tool")
         self._unstacked.append(features.vector)
+
+    def whole(self, history: History) -> set[int]:
+        """The positions of the stored messages whose text is all there, in their place or in the journal."""
+        details = {at: self.plan.detail(at) for at in self.quoted} if self.plan else {}
+        listed = (
+            at
+            for at, own in details.items()
+            if own == Detail.WHOLE or (own == Detail.ROW and len(history[at].text) <= SHORT_RESULT)
+        )
+        return {*(at for at in self.positions if at is not None and at not in self.shortened), *listed}
 
     def vectors(self) -> Vector:
         """A row for each message."""
