@@ -74,7 +74,7 @@ def stored_secret(state: Mapping[str, Any]) -> str:
 
 
 def secrets_for(request: ModelRequest[Any], config: Mapping[str, Any]) -> tuple[str, str]:
-    """The one that seals new notes, and that of a thread whose messages were copied here without its state."""
+    """The one that seals new notes, and that of a thread whose messages were copied here."""
     tools = sorted(str(getattr(tool, "description", tool)) for tool in request.tools)
     hidden = ascii([request.system_message and request.system_message.text, tools])
     own = hashlib.blake2b(hidden.encode(), digest_size=16).hexdigest()

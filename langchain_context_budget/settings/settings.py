@@ -118,7 +118,7 @@ class Settings(ModelSettings):
         "summarize", description="A policy's name, a `module:attribute` path or, as a keyword, a policy."
     )
     compact_to: Fraction = Field(
-        0.45,
+        0.4,
         description="How full a compaction leaves the room that remains after the system zone and pins.",
     )
     pin_first: Flag = Field(True, description="Keep the session's first user message in every request.")

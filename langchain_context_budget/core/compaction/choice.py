@@ -90,7 +90,7 @@ class Old:
         return is_copy or bool(entry.call and self.journal.later.changed(entry.call, entry.position))
 
     def needs(self, entry: Entry) -> list[Entry]:
-        """What must have at least a row beside the entry, or finished work would look open or old news new."""
+        """What must have at least a row beside the entry, lest it look open or current."""
         journal = self.journal
         if entry.call:
             newer = journal.later.repeated(entry.call, entry.position)

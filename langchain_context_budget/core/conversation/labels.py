@@ -111,7 +111,7 @@ def outdated(changed: int | None, repeated: int | None) -> str | None:
 
 
 def notes(text: str, start: int, end: int) -> str:
-    return f"[#{references(start, end)} in a model's notes, not the user's words]\n{escape_labels(text)}"
+    return f"[#{references(start, end)} in the model's own notes, taken from the full text]\n{escape_labels(text)}"
 
 
 def brief(text: str, characters: int = HINT_CHARACTERS) -> str:

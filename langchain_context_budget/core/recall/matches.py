@@ -64,7 +64,8 @@ def by_pattern(history: History, positions: Sequence[int], pattern: str) -> Iter
             end = text.find("\n", hit.end(), hit.end() + LINE_CHARACTERS) % (len(text) + 1)
             before = after = ""
             if end - start > LINE_CHARACTERS:
-                near, far = hit.start() - AROUND, min(hit.end(), hit.start() + LINE_CHARACTERS) + AROUND
+                around = max(AROUND - len(hit[0]) // 2, AROUND // 4)
+                near, far = hit.start() - around, min(hit.end(), hit.start() + LINE_CHARACTERS) + around
                 before, after = BREAK * (near > start), BREAK * (far < end)
                 start, end = max(start, near), min(end, far)
             shown = end
