@@ -134,6 +134,14 @@ def _thrashing(sessions: Sequence[Session]) -> Iterator[Finding]:
             "fetched again what a compaction had left out.",
             f"{_MORE_ROOM} Keep the summarize policy, under which the model takes notes.",
         )
+    calls, recalls = sum(len(one.calls) for one in sessions), fetches_of(sessions).recalls
+    if not stuck and recalls > max(calls / 3, _LEAST_REPEATS):
+        yield Finding(
+            "frequent_recall",
+            f"The agent made {counted(recalls, 'recall')} in {counted(calls, 'call')}, so compactions "
+            "leave out much that it needs.",
+            _MORE_ROOM,
+        )
     # An event log has no items, by which the finding on the cache tells the same.
     logs = [one for one in sessions if one.kind == "event log" and not _thrashes([one])]
     compacted = [call.compacted for one in logs for call in one.calls]

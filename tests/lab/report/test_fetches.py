@@ -24,6 +24,12 @@ def test_a_thread_that_reads_its_pages_again_after_compactions_is_thrashing():
     assert "thrashing" in kinds(stuck) - kinds(calm)
 
 
+def test_an_agent_that_mostly_recalls_is_reported():
+    recalls = [call("recall_context", f"r{n}", ref=str(3 + 2 * n)) for n in range(8)]
+    found = build_report(rig([*reading_script(8), *recalls, "Done."]).run()).overall
+    assert (found.baselines.fetches.recalls, "frequent_recall" in kinds(found)) == (8, True)
+
+
 def test_an_event_log_gives_the_counts_and_the_findings(tmp_path):
     rig(reading_script(1), log_file=(log := tmp_path / "events.jsonl")).run()
     first = json.loads(log.read_text().splitlines()[0])
