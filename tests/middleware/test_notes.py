@@ -68,12 +68,15 @@ def test_notes_reach_the_request_and_the_bill_but_not_the_caller(hosted, way):
 
 
 @every_way
-@pytest.mark.parametrize("cap", [300, 1_900])
-def test_notes_are_under_the_cap(hosted, way, cap):
+@pytest.mark.parametrize("notes_fit", [False, True])
+def test_notes_are_under_the_cap(hosted, way, notes_fit):
     model, served = hosted
+    way(model, history(20), window=2_200, counter=count)
+    cap = sum(served.counts) - 100 if notes_fit else served.counts[0] // 2
+    served.counts.clear()
     with pytest.raises(SpendLimitError):
         way(model, history(20), window=2_200, max_run_tokens=cap, counter=count)
-    assert sum(served.counts) <= cap and bool(served.counts) == (cap > 300)
+    assert sum(served.counts) <= cap and bool(served.counts) == notes_fit
 
 
 def test_a_request_for_notes_that_middleware_further_in_repeats_is_billed_each_time():

@@ -238,12 +238,12 @@ def test_recall_reads_back_what_left(start):
     assert read.func(0) in messages[-2]["content"]
 
 
-def test_a_search_skips_what_the_request_still_shows(start):
+def test_a_search_finds_a_match_wherever_it_stands(start):
     budget, _, _ = start(reading_script(15))
     messages = loop(budget, task(), [*TOOLS, budget.recall_schema])
-    oldest, newest = (re.search(r"item_\d+", read.func(page))[0] for page in (0, 14))
-    assert oldest in budget.recall(messages, json.dumps({"query": oldest}))
-    assert newest not in budget.recall(messages, json.dumps({"query": newest}))
+    for page in (0, 14):
+        item = re.search(r"item_\d+", read.func(page))[0]
+        assert item in budget.recall(messages, json.dumps({"query": item}))
 
 
 @pytest.mark.parametrize("arguments", ["{oops", "[]", '{"start": "x"}', '{"start": Infinity}'])

@@ -45,7 +45,7 @@ def test_the_server_counter_gives_the_size_of_what_is_then_sent(server):
 
 
 def test_the_request_is_counted_after_a_compaction_and_not_while_surely_too_large(server):
-    event = metered(server, steps=40, window=3_000, counter="server")
+    event = metered(server, steps=40, window=3_000, counter="server", policy="excerpts")
     assert server.paths == [COUNT, CHAT]
     assert event.total == size(server.received[-1]) <= 2_800
 

@@ -154,10 +154,10 @@ async def test_a_model_that_reasons_gets_the_room_that_it_was_seen_to_need(reaso
 @both
 @pytest.mark.parametrize("buffer", [None, 200])
 async def test_an_empty_reply_that_lacked_room_is_billed_and_asked_for_again(reasoner, sync, buffer):
-    server = reasoner(2_800)
+    server = reasoner(3_000)
     model = clients.openai_chat(server.url, "qwen3")
     agent = rig(model=model, window=6_000, policy="excerpts", response_buffer=buffer)
-    assert (await run(agent, sync, history(13)))[-1].text == "Done."
+    assert (await run(agent, sync, history(12)))[-1].text == "Done."
     assert [event.purpose for event in agent.events.of("usage")] == ["discarded", "reply"]
     assert agent.events[-1].run_input_tokens == sum(map(size, server.bodies(CHAT)))
 

@@ -180,7 +180,9 @@ def test_stale_thinking_is_not_sent_through_openrouter(serve):
 @pytest.mark.parametrize("key", ["reasoning_details", "thinking_blocks"])
 def test_stale_thinking_is_not_sent_from_a_plain_loop(serve, key):
     server = serve(lambda request: thinking_proxy(key)(request.body, len(server.received)))
-    budget = ContextBudget(openai.OpenAI(base_url=server.url, api_key="fake-key"), window=2_000)
+    budget = ContextBudget(
+        openai.OpenAI(base_url=server.url, api_key="fake-key"), window=2_000, policy="excerpts"
+    )
     messages = [{"role": "user", "content": TASK}]
     for page in range(13):
         reply = budget.create(model="anthropic/claude-opus-5.5", messages=messages).choices[0].message

@@ -84,7 +84,7 @@ def test_the_estimate_and_its_margin_narrow_as_counts_arrive():
 
 
 def test_without_usage_estimates_carry_on_and_one_warning_names_the_fix(caplog):
-    agent = rig(model=ScriptedModel(script=reading_script(20), report=lambda total: None))
+    agent = rig(model=ScriptedModel(script=reading_script(20), report=lambda total: None), policy="excerpts")
     with caplog.at_level(logging.WARNING):
         agent.run()
     assert agent.events.of("compaction")
@@ -153,5 +153,6 @@ def test_the_size_of_a_history_far_over_the_budget_is_reported_closely():
     enforcing, observing = rig(), rig(model=ScriptedModel(), mode="observe")
     enforcing.run(given)
     observing.run(given)
-    assert enforcing.events[0].tokens_before == pytest.approx(observing.events[0].total, rel=0.02)
-    assert enforcing.events[0].messages_before == len(given)
+    [compaction] = enforcing.events.of("compaction")
+    assert compaction.tokens_before == pytest.approx(observing.events[0].total, rel=0.02)
+    assert compaction.messages_before == len(given)

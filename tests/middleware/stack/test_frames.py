@@ -165,12 +165,10 @@ def test_a_frame_larger_than_the_window_loses_its_middle_and_says_so(hosted, bui
 
 
 @entry_points
-def test_recall_says_that_it_cannot_tell_when_messages_were_taken_away(hosted, build):
-    model, _ = hosted([*reading_script(2), recalling("3")])
-    stored = build(model, lambda messages: messages[2:], on_event=Events()).invoke({"messages": OPENING})[
-        "messages"
-    ]
-    assert REQUEST not in stored[-2].text and "query" in stored[-2].text
+def test_recall_numbers_the_messages_as_they_reached_us_and_shows_none_that_was_taken_away(hosted, build):
+    model, served = hosted([*reading_script(2), recalling("3")])
+    build(model, lambda messages: messages[2:], on_event=Events()).invoke({"messages": OPENING})
+    assert read.func(0) in (answer := served.requests[-1][-1].text) and "Hello." not in answer
 
 
 @entry_points

@@ -65,6 +65,8 @@ def test_the_recipe_runs_120_tools_in_a_16k_window(hosted):
     page = (Path(__file__).parents[3] / "docs" / "many-tools.md").read_text(encoding="utf-8")
     scope = {"model": model, "tools": [*CATALOG[:-1], read]}
     served.script.insert(0, call("tool_search", query="read page of the log"))
+    # The server cannot tell a request for notes, which takes one of these replies.
+    served.script[-1:-1] = reading_script(15, 900)[12:]
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
     stored = scope["agent"].invoke(TASK, config())["messages"]
 
@@ -84,7 +86,7 @@ def test_a_schema_that_a_search_found_outlasts_compactions(hosted, loading):
     ]
 
     assert not served.refused and {event.reason for event in events.of("compaction")} == {"window"}
-    assert stored[2].text in [message.text for message in served.requests[-1]]
+    assert any(stored[2].text in message.text for message in served.requests[-1])
     assert (stored[-2].text == "Booked.") == (loading == "dispatch")
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from langchain.agents import create_agent
 
 from langchain_context_budget import ContextBudgetMiddleware
+from langchain_context_budget.core.compaction.notes import AUTOMATIC
 from tests.support.agents import Events, config
 from tests.support.conversations import read
 from tests.support.wire import replies
@@ -21,12 +22,15 @@ class Session:
 
 
 def run(serve, client, answer, messages=(TASK,), *, tools=(read,), outer=(), system=None, **settings):
-    """`answer` takes a request's body and its number, from 1."""
+    """`answer` takes a request's body and its number, from 1. Requests for notes do not reach it."""
     bodies, events = [], Events()
 
     def respond(request):
         if not request.body:
             return {}
+        if AUTOMATIC in json.dumps(request.body):
+            done = {"/v1/messages": replies.anthropic, "/v1/responses": replies.responses}
+            return done.get(request.path, replies.chat)(size(request.body))
         bodies.append(request.body)
         return answer(request.body, len(bodies))
 

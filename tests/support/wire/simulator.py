@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
+from langchain_context_budget.core.compaction.notes import AUTOMATIC
 from tests.support.conversations import text
 
 
@@ -32,7 +33,7 @@ class Simulator:
         self.check(body, turns)
         tokens = len(json.dumps(body)) // 4
         self.sizes.append(tokens)
-        if "Write notes" in json.dumps(body) or not {"tools", "toolConfig"} & body.keys():
+        if AUTOMATIC in json.dumps(body) or not {"tools", "toolConfig"} & body.keys():
             # A request for a summary must obey the rules too, but it is no step of the script.
             return self.reply(body, tokens, f"notes{len(self.bodies)}", text(30), [])
         self.bodies.append(body)
