@@ -8,7 +8,7 @@ import numpy as np
 from langchain_core.messages import AIMessage, BaseMessage
 
 from langchain_context_budget.adapters.capture.items import called_tools
-from langchain_context_budget.adapters.capture.record import Item, Omitted
+from langchain_context_budget.adapters.capture.record import Item
 from langchain_context_budget.adapters.capture.writer import name_stand_ins
 from langchain_context_budget.adapters.formats.usage import read_usage, served_model
 from langchain_context_budget.adapters.models.targets import named_target
@@ -31,7 +31,7 @@ from langchain_context_budget.lab.inputs.conversation_session import (
 from langchain_context_budget.lab.inputs.fetches import Refetches
 from langchain_context_budget.lab.inputs.left_out import LeftOut
 from langchain_context_budget.lab.inputs.session import CallSummary, Contents, Session, apportion, by_category
-from langchain_context_budget.lab.inputs.thread import OLDER_PLAN, stamps_of, view_at
+from langchain_context_budget.lab.inputs.thread import OLDER_PLAN, omitted_in, stamps_of, view_at
 from langchain_context_budget.lab.wording import counted
 
 _NOTE = (
@@ -134,6 +134,7 @@ class _Requests:
         self._items, self._opening = [*missing, *items], len(missing) + len(fixed)
         self._sizes = np.array([1.0] * len(missing) + sizes)
         self._stored, self._rules = conversation.messages, rules
+        self._omitted = omitted_in(conversation, view)
         self._rows = session.rows_of(self._items)
         # To the meter, output that arrives as a user message is history.
         self._metered = np.array(
@@ -163,7 +164,7 @@ class _Requests:
             call,
             categories=by_category(self._items[:end], tokens, call.tokens),
             contents=contents,
-            omitted=Omitted.of(self._view, self._unsent(position, scale)),
+            omitted=self._omitted.model_copy(update={"unsent": self._unsent(position, scale)}),
         )
 
     def _unsent(self, position: int, scale: float) -> list[Item]:
