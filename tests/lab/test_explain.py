@@ -107,7 +107,7 @@ def test_a_loss_is_traced_to_its_compaction_and_the_remedy_works():
         explained
     )
     assert "Policy: summarize. Reason: over the budget." in str(explained)
-    assert "Message 3 became a row of the journal, and its text was left out." in str(explained)
+    assert "its text was left out. The model's notes cover it, but not in these words." in str(explained)
     assert 'in_force_tools=["rules"]' in str(explained) and 'recall_context(ref="3")' in str(explained)
     assert "`lookup`" not in str(explained)
     _, kept = run(in_force_tools=["rules"])
@@ -161,18 +161,18 @@ def test_notes_open_only_with_the_threads_secret():
     agent = rig(reading_script(12), checkpointer=InMemorySaver())
     agent.model.notes = FACT
     returned = agent.run()
-    with_secret = explain(agent.agent.get_state(config()), find=FACT)
-    assert with_secret.visible_in == showing(agent, FACT) != []
     without = explain(returned, find=line_of(0))
     assert without.request is None and {note.text for note in without.model_notes} == {""}
     assert "unless in the notes, which cannot be opened" in str(without)
     assert "graph.get_state(config)" in str(without)
+    with_secret = explain(agent.agent.get_state(config()), find=FACT)
+    assert with_secret.visible_in == showing(agent, FACT) != []
 
 
 def test_each_form_of_the_journal_is_named_for_what_the_request_holds():
     rows = [{"id": f"order{n}", "total": 7 * n, "kind": "a parcel for the north"} for n in range(20)]
     tools = [read, named_tool("orders", json.dumps(rows)), named_tool("pay", "Paid as ref 77.")]
-    script = [*reading_script(40), call("orders", "o"), call("pay", "p"), *reading_script(46)[40:]]
+    script = [call("pay", "p"), *reading_script(40), call("orders", "o"), *reading_script(46)[40:]]
     agent = rig(script, tools=tools, window=3_000, policy="excerpts")
     stored, seen = agent.run(), set()
     for number in (event.step for event in agent.events.of("compaction")):
@@ -211,9 +211,8 @@ def test_a_redacted_text_is_never_said_to_have_been_seen(place, usage):
     assert (explained.request is None) == bool(place)
     assert (CARD in explain(stored).text(full=True)) == (place != "outer")
     # What a compaction took is still told.
-    assert "Message 3 " in str(explain(stored, find=line_of(0))) and "To keep it" in str(
-        explain(stored, find=line_of(0))
-    )
+    lost = str(explain(stored, find=line_of(0)))
+    assert "its text was left out" in lost and "To keep it" in lost
 
 
 def test_a_redacted_system_message_is_not_said_to_have_been_seen():

@@ -1,16 +1,14 @@
 import time
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
 
 from langchain_context_budget import Settings
 from langchain_context_budget.lab.inputs import load_sessions
 from langchain_context_budget.lab.saving import pooled, savings_of
 from tests.support.agents import rig
+from tests.support.bills import PRICES, counted_chat
 from tests.support.conversations import history, reading_script
 from tests.support.models import ScriptedModel, count
-
-PRICES = {"input_price": 3, "output_price": 15, "cache_read_price": 0.3, "cache_write_price": 3.75}
 
 
 class Caching(ScriptedModel):
@@ -30,22 +28,11 @@ def saving(source, **settings):
     return pooled(savings_of(load_sessions(source), Settings(**settings)))
 
 
-def counted_chat(calls, growth, cached=True):
-    messages = []
-    for n in range(calls):
-        size = 1_000 + growth * n
-        details = {"cache_read": size - growth, "cache_creation": growth} if n and cached else {}
-        usage = {"input_tokens": size, "output_tokens": 10, "total_tokens": size + 10}
-        reply = AIMessage("Yes.", usage_metadata=usage | {"input_token_details": details})
-        messages += [HumanMessage(f"Question {n}"), reply]
-    return messages
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [Caching, ScriptedModel])
-def test_the_estimate_is_near_the_bill_of_a_real_run_with_the_setting(model):
+@pytest.mark.parametrize(("model", "pages"), [(Caching, 120), (ScriptedModel, 50)])
+def test_the_estimate_is_near_the_bill_of_a_real_run_with_the_setting(model, pages):
     def run(**settings):
-        scripted = model(script=reading_script(130, words=1_000), notes="A fact. " * 200)
+        scripted = model(script=reading_script(pages, words=1_000), notes="A fact. " * 200)
         agent = rig(model=scripted, window=1_000_000, response_buffer=8_000, **PRICES, **settings)
         return agent.run(), sum(event.cost for event in agent.events.of("usage"))
 

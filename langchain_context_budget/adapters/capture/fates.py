@@ -84,8 +84,11 @@ def _pieces(entry: Entry, plan: Plan, with_text: set[int]) -> Iterator[tuple[int
         yield entry.position, "shortened"
     elif detail == Detail.WHOLE or not entry.is_long:
         yield entry.position, "shortened" if entry.has_media else "whole"
+    elif not entry.call:
+        # The row for what somebody said quotes its start and its end.
+        yield entry.position, "shortened"
     else:
-        is_digest = detail == Detail.DIGEST and entry.call and shape_of(entry.text).kind != "text"
+        is_digest = detail == Detail.DIGEST and shape_of(entry.text).kind != "text"
         yield entry.position, "digest" if is_digest else "row"
     if entry.call:
         longest = max(map(len, map(argument_text, arguments_of(entry.call).values())), default=0)

@@ -1,11 +1,8 @@
 """The capture format: one record a model call, one item a message or schema."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field
-
-from langchain_context_budget.core.view.view import View
 
 CAPTURE_FORMAT = 1
 
@@ -87,15 +84,6 @@ class Omitted(BaseModel):
 
     def by_position(self) -> dict[int, Fate]:
         return {at: fate for start, end, fate in self.fates or () for at in range(start, end)}
-
-    @classmethod
-    def of(cls, view: View, unsent: Sequence[Item] = ()) -> Self:
-        return cls(
-            quoted=sorted(view.quoted.difference(view.positions)),
-            looked_up=sorted(view.looked_up),
-            summarized=view.plan.notes[-1].end if view.plan and view.plan.notes else 0,
-            unsent=list(unsent),
-        )
 
 
 class Reply(BaseModel):

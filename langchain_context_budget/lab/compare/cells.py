@@ -5,10 +5,24 @@ from math import floor
 from typing import NamedTuple
 
 from langchain_context_budget.core.errors import env_name
+from langchain_context_budget.lab.compare.recommend import FEW_COMPACTIONS
 from langchain_context_budget.lab.compare.results import UNTRIMMED, Results, Row, spelt
 from langchain_context_budget.lab.wording import counted
 
 AGREEMENT_TITLE = "Agreement with the model's action on the whole history"
+LIMITS_TITLE = "What a replay can and cannot tell"
+LIMITS = (
+    "It can tell whether every call fits, what the input costs, and how often the cache breaks.",
+    "It cannot tell whether the agent would finish its task. The recorded replies stay the same whatever a "
+    "policy hides, so no recall, re-read or mistake follows from it.",
+    "Names, quotes and answerable questions only say which exact words a request still has. That predicts "
+    "little, and gives no credit for notes or recall, so they do not enter the recommendation.",
+)
+BENCHMARK = {
+    "To see whether your model finishes tasks under each policy, run the task benchmark from a clone of this "
+    "library's repository": ["uv run python -m benchmarks.tasks --model PROVIDER:NAME"]
+}
+SAVING_TITLE = "Compacting earlier"
 CACHE_EFFECT = (
     "Fewer tokens can cost more: a trim changes the start of the request, so all that follows is paid for "
     "again instead of being read cheaply from the cache."
@@ -50,20 +64,28 @@ AGREEMENT_COLUMNS = {
 
 def scope(comparison: Results) -> str:
     counts = {"conversation": comparison.conversations, "model call": comparison.calls}
-    return ", ".join(
-        counted(n, noun) for noun, n in {**counts, "question": comparison.questions}.items() if n
-    )
+    found = (counted(n, noun) for noun, n in {**counts, "question": comparison.questions}.items() if n)
+    windows = dict.fromkeys(window_title(comparison, row.window) for row in comparison.rows)
+    return f"{', '.join(found)}, at {' and '.join(windows)}"
 
 
 def window_title(comparison: Results, window: int) -> str:
-    return "files' own windows" if comparison.own_windows else f"window {spelt(window)}"
+    if not comparison.own_windows:
+        return f"window {spelt(window)}"
+    if comparison.conversations == 1:
+        return f"the file's own window of {spelt(window)}"
+    return f"the files' own windows (median {spelt(window)})"
 
 
 def verdict(comparison: Results) -> str:
-    choice, sample = comparison.recommendation, " (made-up sample)" if comparison.sample else ""
+    choice, remarks = comparison.recommendation, ["made-up sample"] * comparison.sample
+    for row in comparison.rows:
+        if (row.policy, row.window) == (choice.policy, choice.window) and row.compactions < FEW_COMPACTIONS:
+            remarks.append(f"from only {counted(row.compactions, 'compaction')}")
+    aside = f" ({'; '.join(remarks)})" if remarks else ""
     if not choice.window:
-        return f"No recommendation{sample}"
-    return f"Recommended: {choice.policy} at {window_title(comparison, choice.window)}{sample}"
+        return f"No recommendation{aside}"
+    return f"Recommended: {choice.policy} at {window_title(comparison, choice.window)}{aside}"
 
 
 def to_copy(comparison: Results) -> dict[str, list[str]]:

@@ -24,20 +24,10 @@ def counter_of(setup: Setup) -> str:
 def notes_on(
     setup: Setup, by_row: Mapping[tuple[str, int], RowTotals], needy_calls: Counter[str]
 ) -> Iterator[str]:
-    yield (
-        "These are proxies, not task success: they say what a request still shows. What the recall tool "
-        "could fetch back is not credited."
-    )
-    if not setup.questions:
-        yield (
-            "Names and quotes only guard the next action, and say little of what the agent remembers. To be "
-            "recommended a policy by that, add `questions` with their evidence to your files."
-        )
-    elif absent := setup.questions - by_row[UNTRIMMED, setup.windows[0]].sums["asked"] // setup.repeats:
+    found = by_row[UNTRIMMED, setup.windows[0]].sums["asked"] // setup.repeats
+    if absent := setup.questions - found:
         yield f"The whole history lacks the evidence for {counted(absent, 'question')}. Check the quotes."
-    if not any(isinstance(policy, Summarize) for policy in setup.policies.values()):
-        yield "summarize is not compared. It runs only when you name it and give it a model."
-    else:
+    if any(isinstance(policy, Summarize) for policy in setup.policies.values()):
         yield "A summary's own words are not evidence: only quotes count, so summarize is underrated here."
     yield _counter(setup)
     yield _cost(setup)
@@ -72,7 +62,7 @@ def _cost(setup: Setup) -> str:
     return (
         f"Cost assumes a cache that reads at {PROPORTIONS.cache_read:g} and writes at "
         f"{PROPORTIONS.cache_write:g} times the price. For money, set {env_name('input_price')} and the "
-        "cache prices."
+        "cache prices, which also shows what `compact_at` would save."
     )
 
 
@@ -93,7 +83,7 @@ def _troubles(setup: Setup, by_row: Mapping[tuple[str, int], RowTotals]) -> Iter
     at = {window: "their own windows" if setup.own_windows else spelt(window) for window in setup.windows}
     refusals = {window: totals.refusal for (_, window), totals in by_row.items() if totals.refusal}
     for window, refusal in refusals.items():
-        yield f"At {at[window]}, some calls fail, and no policy with a failed call is called best: {refusal}"
+        yield f"At {at[window]}, some calls fail, and no policy with a failed call is recommended: {refusal}"
     for (label, window), totals in by_row.items():
         if totals.fallbacks:
             yield (

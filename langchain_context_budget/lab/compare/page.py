@@ -1,4 +1,4 @@
-"""The comparison as a page: the recommendation, charts of cost, the table, and the setting to copy."""
+"""The comparison as a page: the recommendation with its setting, what it rests on, charts and the table."""
 
 from itertools import groupby
 from typing import Any
@@ -18,7 +18,7 @@ def for_browser(comparison: Results) -> str:
     best, columns = best_by_window(comparison.rows), cells.columns(comparison)
     groups = {
         cells.window_title(comparison, window).capitalize(): [
-            [f"{row.policy} (best)" if row in best else row.policy, *cells.cells(row, columns)]
+            [f"{row.policy} (recommended)" if row in best else row.policy, *cells.cells(row, columns)]
             for row in rows
         ]
         for window, rows in groupby(comparison.rows, lambda row: row.window)

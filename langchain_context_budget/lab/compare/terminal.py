@@ -44,7 +44,7 @@ def _sections(comparison: Results, width: int) -> Iterator[RenderableType]:
     yield _text(cells.scope(comparison), "bold")
     yield from _tables({column.heading: column.meaning for column in columns}, lines, width)
     if best:
-        yield _text("* the best at its window", "dim")
+        yield _text("* recommended at its window", "dim")
     if comparison.agreement:
         yield Text()
         yield _text(cells.AGREEMENT_TITLE, "bold")
@@ -54,9 +54,23 @@ def _sections(comparison: Results, width: int) -> Iterator[RenderableType]:
     yield Text()
     yield _glossary(("-", note) for note in (cells.CACHE_EFFECT, *comparison.notes))
     yield Text()
+    yield _text(cells.LIMITS_TITLE, "bold")
+    yield _glossary(("-", limit) for limit in cells.LIMITS)
+    yield from _to_copy(cells.BENCHMARK)
+    if saving := comparison.saving:
+        yield Text()
+        yield _text(cells.SAVING_TITLE, "bold")
+        yield _text(str(saving))
+        yield from (_text(caveat, "dim") for caveat in saving.caveats())
+        yield from _to_copy(saving.to_copy())
+    yield Text()
     yield _text(cells.verdict(comparison), "bold green" if best else "bold")
     yield _text(comparison.recommendation.reason)
-    for title, code in cells.to_copy(comparison).items():
+    yield from _to_copy(cells.to_copy(comparison))
+
+
+def _to_copy(forms: Mapping[str, Sequence[str]]) -> Iterator[RenderableType]:
+    for title, code in forms.items():
         yield Text(f"\n{printable(title)}:", "dim")
         # A line that we wrapped could not be pasted.
         yield from (Segments([Segment(printable(line)), Segment.line()]) for line in code)

@@ -70,15 +70,12 @@ class Explanation:
 
     def text(self, full: bool = False) -> str:
         """With `full`, all the text of each message that was sent."""
-        table = self._table(full) if self.rows and (full or self.visible_in is None) else ()
-        lines = [
-            *self._findings,
-            *table,
-            *self._model_notes(),
-            "",
-            "Notes",
-            *(f"- {note}" for note in self.notes),
-        ]
+        listing = (
+            [*self._table(full), *self._model_notes()]
+            if self.rows and (full or self.visible_in is None)
+            else ()
+        )
+        lines = [*self._findings, *listing, "", "Notes", *(f"- {note}" for note in self.notes)]
         return "\n".join(map(printable, lines))
 
     def _table(self, full: bool) -> Iterator[str]:
@@ -99,8 +96,8 @@ class Explanation:
 
     def _model_notes(self) -> Iterator[str]:
         for start, end, text in self.model_notes:
-            heading = f"The model's notes on message{'s' * (end > start + 1)} {references(start, end)}"
-            yield from ("", heading + (":" if text else " cannot be opened."), *_quoted(text))
+            heading = f"The model's notes on message{'s' * (end > start + 1)} {references(start, end)}:"
+            yield from ("", heading, *_quoted(text)) if text else ()
 
 
 def _quoted(text: str) -> Iterator[str]:

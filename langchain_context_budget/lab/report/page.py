@@ -1,16 +1,25 @@
-"""The report as one HTML file. It holds names and numbers, never content."""
+"""The report as one HTML file.
 
+It holds names and numbers. Its only content is a model's notes, and only from a capture with content.
+"""
+
+import shlex
+from contextlib import suppress
 from dataclasses import astuple
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from langchain_context_budget.adapters.capture.folder import Folder
 from langchain_context_budget.adapters.capture.record import Item
 from langchain_context_budget.adapters.telemetry.terminal import printable
+from langchain_context_budget.core.errors import InputError
 from langchain_context_budget.core.events import CompactionEvent
 from langchain_context_budget.core.state.stamp import Compacted
 from langchain_context_budget.lab.html import chart_text, render_page
 from langchain_context_budget.lab.inputs import CATEGORIES, Session
+from langchain_context_budget.lab.inputs.documents import only_value
 from langchain_context_budget.lab.report.build import Report, Summary, by_folder
 from langchain_context_budget.lab.report.cache_breaks import breaks_in
 from langchain_context_budget.lab.report.figures import before_and_after, scope_of, session_rows, side_by_side
@@ -23,6 +32,9 @@ def for_browser(report: Report) -> str:
     several = len(report.sessions) > 1
     grouped = by_folder([one for one, _ in report.sessions])
     folders = {id(one): chart_text(name) for name, group in grouped.items() for one in group}
+    sessions = [
+        _summary(summary) | _session(one) | {"folder": folders[id(one)]} for one, summary in report.sessions
+    ]
     return render_page(
         "report.html",
         scope=scope_of(report.overall.baselines),
@@ -30,18 +42,16 @@ def for_browser(report: Report) -> str:
         folders=side_by_side(report.folders) if len(report.folders) > 1 else None,
         sessions=session_rows([(one.name, summary.baselines) for one, summary in report.sessions]),
         several=several,
-        data={
-            "overall": _summary(report.overall) if several else None,
-            "sessions": [
-                _summary(summary) | _session(one) | {"folder": folders[id(one)]}
-                for one, summary in report.sessions
-            ],
-        },
+        has_content=any(one["written"] for one in sessions),
+        data={"overall": _summary(report.overall) if several else None, "sessions": sessions},
     )
 
 
 def _summary(summary: Summary) -> dict[str, Any]:
+    saving = summary.saving
     return {
+        "saving": saving
+        and {"text": str(saving), "caveats": saving.caveats(), "code": [*saving.to_copy().items()]},
         "tiles": [
             [title, value, printable(detail), [[printable(name), share] for name, share in shares]]
             for title, value, detail, shares in tiles_of(summary.baselines)
@@ -61,7 +71,8 @@ def _printable(record: object, names: str) -> dict[str, Any]:
 def _session(session: Session) -> dict[str, Any]:
     """A conversation's calls are all prefixes of its last, so each is given by its length alone."""
     causes = {found.call: found.cause for found in breaks_in(session)}
-    calls = []
+    calls: list[dict[str, Any]] = []
+    omissions: list[dict[str, Any]] = []
     for number, call in enumerate(session.calls, 1):
         shown: dict[str, Any] = {
             "sizes": [call.categories[name] for name in CATEGORIES],
@@ -72,25 +83,45 @@ def _session(session: Session) -> dict[str, Any]:
         if call.stored is not None:
             shown["stored"] = call.stored
         if omitted := call.omitted:
-            shown |= _printable(omitted, "quoted looked_up summarized")
+            # The calls between two compactions omit the same, so that is stored once.
+            own = omitted.model_dump(exclude={"unsent"})
+            omissions += [own] * (omissions[-1:] != [own])
+            shown["omitted"] = len(omissions) - 1
             shown["unsent"] = [_item(item, False) | {"tokens": item.tokens} for item in omitted.unsent]
         if cause := causes.get(number):
             shown |= {"cause": printable(cause), "hover": chart_text(cause)}
         if contents := call.contents:
             prefix = round(contents.prefix)
             shown |= {"length": len(contents.rows), "reused": contents.reused, "prefix": prefix}
-            if session.kind != "conversation" or call is session.calls[-1]:
+            if session.kind != "conversation":
                 shown |= {
                     "rows": contents.rows.tolist(),
                     "tokens": np.rint(contents.tokens).astype(int).tolist(),
                 }
+            else:
+                shown |= {"scale": contents.scale, "unrecorded": contents.unrecorded}
+                if call is session.calls[-1]:
+                    shown |= {"rows": contents.rows.tolist(), "tokens": contents.sizes.round(2).tolist()}
         calls.append(shown)
     items = [_item(item, session.kind == "capture") for item in session.items]
     return _printable(session, "name kind") | {
         "label": chart_text(session.name),
         "calls": calls,
         "items": items,
+        "omissions": omissions,
+        "written": _notes(session, {note["digest"] for one in omissions for note in one["notes"]}),
+        "quoted_name": shlex.quote(printable(session.name)),
     }
+
+
+def _notes(session: Session, digests: set[str | None]) -> dict[str, list[str]]:
+    """The lines of each stored note, by its digest. A capture's content may have been deleted since."""
+    found = {}
+    for digest in sorted(filter(None, digests)):
+        with suppress(InputError, TypeError, KeyError):
+            text = only_value(Folder(Path(session.folder)).content_file(digest))["content"]
+            found[digest] = [printable(line.expandtabs()) for line in str(text).splitlines()]
+    return found
 
 
 def _compaction(one: CompactionEvent | Compacted) -> dict[str, Any]:

@@ -1,7 +1,9 @@
+import json
 import shutil
 from dataclasses import replace
 
 import pytest
+from langchain_core.messages import messages_to_dict
 from playwright.sync_api import expect, sync_playwright
 
 from langchain_context_budget import Settings, compare
@@ -9,6 +11,8 @@ from langchain_context_budget.adapters.telemetry.terminal import printable
 from langchain_context_budget.lab.compare.page import for_browser
 from langchain_context_budget.lab.compare.results import Agreement
 from langchain_context_budget.lab.html import write_page
+from tests.support.bills import PRICES, counted_chat
+from tests.support.browser import copied, swipe_up
 from tests.support.captures import HOSTILE_NAMES
 from tests.support.conversations import history
 
@@ -59,7 +63,7 @@ def test_the_page_plots_cost_against_loss_offline_and_names_stay_text(comparison
             expect(page.locator(".legend").first).to_contain_text(name)
             expect(page.locator("table").first).to_contain_text(name)
         expect(page.locator("#agreement")).to_contain_text("49%-94%")
-        expect(page.locator("#setting")).to_contain_text(printable(NAMES[0]))
+        expect(page.locator("#recommendation")).to_contain_text(printable(NAMES[0]))
         expect(page.locator("main img, main a, main b")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         browser.close()
@@ -67,31 +71,55 @@ def test_the_page_plots_cost_against_loss_offline_and_names_stay_text(comparison
 
 
 @pytest.mark.browser
-def test_the_page_explains_itself_and_ends_in_settings_that_the_library_accepts(tmp_path):
+def test_the_page_explains_itself_and_gives_settings_that_the_library_accepts(tmp_path):
     result = compare(policies=["oldest_first"], windows=[300, 10_000])
     write_page(file := tmp_path / "compare.html", for_browser(result))
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 380, "height": 800})
+        page = browser.new_page(viewport={"width": 380, "height": 800}, has_touch=True, is_mobile=True)
         page.goto(file.as_uri())
 
-        verdict = "Recommended: oldest_first at window 10k (made-up sample)"
-        expect(page.locator("#recommendation h2")).to_have_text(verdict)
+        verdict = "Recommended: oldest_first at window 10k (made-up sample"
+        expect(page.locator("#recommendation h2")).to_contain_text(verdict)
+        expect(page.locator("#limits")).to_contain_text("cannot tell whether the agent would finish")
+        assert "benchmarks.tasks" in copied(page, page.locator("#limits"))
+        assert swipe_up(page, page.locator(".chart").first) > 50
         failing, fitting = page.locator(".window").all()
         expect(fitting.locator("th small:visible")).to_have_count(fitting.locator("th").count() - 1)
         expect(fitting.locator("th", has_text="cache share")).to_contain_text("repeats the previous")
         expect(fitting).to_contain_text("Fewer tokens can cost more")
         expect(failing).to_contain_text("Window 300")
-        expect(failing).not_to_contain_text("(best)")
+        expect(failing).not_to_contain_text("(recommended)")
         fitting.locator("td").last.scroll_into_view_if_needed()
-        expect(page.get_by_role("cell", name="oldest_first (best)")).to_be_in_viewport(ratio=1)
+        expect(page.get_by_role("cell", name="oldest_first (recommended)")).to_be_in_viewport(ratio=1)
 
-        copied = []
-        for block in page.locator("main > :last-child pre").all():
-            block.click()
-            copied.append(page.evaluate("getSelection().toString()"))
+        code, variables = (copied(page, box) for box in page.locator("#recommendation .copy").all())
         browser.close()
-    code, variables = copied
     (tmp_path / ".env").write_text(variables)
     for settings in (eval(code, {"ContextBudgetMiddleware": Settings}), Settings(env_file=tmp_path / ".env")):
         assert (settings.policy, settings.window) == ("oldest_first", 10_000)
+
+
+@pytest.mark.browser
+def test_the_page_names_a_files_own_window_and_says_how_little_few_compactions_show(tmp_path):
+    saved = {"window": 4_000, "reserve": 200, "messages": messages_to_dict(history(16))}
+    (source := tmp_path / "chat.json").write_text(json.dumps(saved))
+    result = compare(source, policies="summarize")
+    write_page(file := tmp_path / "compare.html", for_browser(result))
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(file.as_uri())
+        for part in (".lead", "#recommendation h2", ".window h2"):
+            expect(page.locator(part)).to_contain_text("own window of 4k")
+        expect(page.locator("#recommendation h2")).to_contain_text(
+            f"only {result.rows[0].compactions} compaction"
+        )
+        expect(page.locator("#recommendation")).to_contain_text("shows very little")
+        assert "window=4000" in copied(page, page.locator("#recommendation"))
+
+
+def test_the_page_and_the_terminal_give_the_saving_with_its_setting():
+    result = compare(counted_chat(150, 2_000), policies="oldest_first", windows="1000k", **PRICES)
+    for shown in (for_browser(result), str(result)):
+        assert f"saved about {result.saving.share:.0%}" in shown
+        assert "CONTEXT_BUDGET_COMPACT_AT=cheapest" in shown

@@ -8,15 +8,19 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
 from playwright.sync_api import expect, sync_playwright
 
+from langchain_context_budget import Settings
 from langchain_context_budget.adapters.telemetry.terminal import printable
 from langchain_context_budget.lab.html import write_page
 from langchain_context_budget.lab.report import build_report
 from langchain_context_budget.lab.report.page import for_browser
 from tests.support.agents import rig
+from tests.support.bills import PRICES, counted_chat
+from tests.support.browser import copied, swipe_up
 from tests.support.captures import (
     HOSTILE_NAMES,
     call,
     capturing,
+    everything_in,
     named_tool,
     read_file,
     reads,
@@ -86,10 +90,10 @@ def page(request, tab):
 
 @pytest.fixture
 def open_report(page, tmp_path_factory):
-    def open_at(address, *inputs):
+    def open_at(address, *inputs, **settings):
         # Always the same address, by which the browser finds the scripts that it has compiled.
         file = tmp_path_factory.getbasetemp() / "report.html"
-        write_page(file, for_browser(build_report(list(inputs))))
+        write_page(file, for_browser(build_report(list(inputs), Settings(**settings))))
         page.goto("about:blank")
         page.goto(file.as_uri() + address)
 
@@ -162,7 +166,7 @@ def test_each_compaction_shows_what_was_recorded(page, open_report, tmp_path, so
     (agent := capturing(tmp_path / "capture", reading_script(14), window=2_600, **files)).run()
     first, *_ = recorded = agent.events.of("compaction")
     open_report("", tmp_path / source)
-    columns = ("Call", "Tokens before", "Tokens after", "Policy", "Reason", "Left out")
+    columns = ("Call", "Tokens before", "Tokens after", "Policy", "Reason", "Total left out so far")
     assert [tuple(map(row.get, columns)) for row in table(page, "compactions")] == [
         (f"Call {e.step}", e.tokens_before, e.tokens_after, "oldest_first", "over the budget", e.evicted)
         for e in recorded
@@ -192,8 +196,8 @@ def test_a_stored_thread_shows_the_compactions_that_its_stamps_hold(page, open_r
             "Reason": "over the budget",
             "Messages before": event.messages_before,
             "Messages after": event.messages_after,
-            "Shortened": "unknown",
-            "Left out": "unknown",
+            "Total listed or shortened so far": "unknown",
+            "Total left out so far": "unknown",
         }
         for event in recorded
     ]
@@ -212,30 +216,122 @@ def test_a_stored_thread_shows_the_compactions_that_its_stamps_hold(page, open_r
 
 @pytest.mark.browser
 def test_a_call_marks_every_stored_message_with_its_tokens_before_and_after(page, open_report, tmp_path):
-    (agent := capturing(tmp_path, reading_script(14), window=2_600)).run()
+    (agent := capturing(tmp_path, reading_script(30), window=2_600)).run()
     compaction = agent.events.of("compaction")[-1]
     open_report(f"#call={compaction.step}", tmp_path)
     shown, sent = messages(page), agent.model.requests[compaction.step - 1]
     numbers = [int(row["Item"].split(",")[0].removeprefix("message ")) for row in shown]
     assert numbers == list(range(1, 2 * compaction.step))
-    by_fate = {fate: [row for row in shown if row["Sent"] == fate] for fate in ("shortened", "left out")}
-    assert [*map(len, by_fate.values())] == [compaction.shortened, compaction.evicted]
-    excerpts = "".join(message.text for message in sent if message.name == "recall_context")
-    cited = re.findall(r"\[#(\d+)(?:-(\d+))? ", excerpts)
+    journal = "".join(message.text for message in sent if message.name == "recall_context")
     for number, row in zip(numbers, shown, strict=True):
         assert row["Tokens before"] > 0
-        if row["Sent"] == "whole":
-            assert row["Tokens after"] == row["Tokens before"]
-        elif row["Sent"] == "left out":
-            assert row["Tokens after"] == 0
-        elif row["Tokens after"] == "in the excerpts":
-            assert any(int(first) <= number <= int(last or first) for first, last in cited)
-    assert "in the excerpts" in [row["Tokens after"] for row in by_fate["shortened"]]
+        if "result of" in row["Item"]:
+            is_sent = any(read.func((number - 3) // 2) in message.text for message in sent)
+            is_listed = f"[#{number} read(" in journal
+            unsent = "row, text left out" if is_listed else "folded, text left out"
+            assert row["Sent"] == ("whole" if is_sent else unsent)
+            assert is_sent or row["Tokens after"] in (0, "see the notes")
+    assert {row["Sent"] for row in shown} == {"whole", "row, text left out", "folded, text left out"}
+    expect(page.locator("#call-forms")).to_contain_text("row: its text was left out")
+    assert "journal of older messages" in [row["Item"] for row in table(page, "items")]
+    assert copied(page, page.locator("#call-explain")) == (
+        f"context-budget explain checkpoints.db --thread t --call {compaction.step}"
+    )
     after = [row["Tokens after"] for row in table(page, "items")]
     total = agent.model.counts[compaction.step - 1]
     assert sum(tokens for tokens in after if isinstance(tokens, int)) == pytest.approx(
         total, abs=len(sent) / 2
     )
+
+
+@pytest.mark.browser
+def test_a_result_that_became_a_digest_is_marked_so(page, open_report, tmp_path):
+    rows = json.dumps(
+        [{"id": f"order{n}", "total": 7 * n, "kind": "a parcel for the north"} for n in range(20)]
+    )
+    script = [call("orders"), *reading_script(8)]
+    (agent := capturing(tmp_path, script, tools=[read, named_tool("orders", rows)], window=3_000)).run()
+    open_report(f"#call={agent.events.of('compaction')[0].step}", tmp_path)
+    assert (messages(page)[2]["Sent"], messages(page)[2]["Tokens after"]) == ("digest", "in the journal")
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("source", ["capture with content", "capture", "thread"])
+def test_notes_are_quoted_only_from_a_capture_with_content(page, open_report, tmp_path, source):
+    agent = capturing(tmp_path, reading_script(14), window=2_600, content="content" in source)
+    agent.model.notes = f"Invoice 4711 is faulty.\n{HOSTILE_NAMES[0]}"
+    stored = agent.run()
+    open_report("", stored if source == "thread" else tmp_path)
+    notes, is_quoted = page.locator("#call-notes"), source == "capture with content"
+    expect(notes).to_contain_text(agent.model.notes if is_quoted else "Notes cover messages 3-")
+    assert ("Invoice 4711" in page.content()) == page.locator("#has-content").is_visible() == is_quoted
+    assert (b"Invoice 4711" in everything_in(tmp_path)) == is_quoted
+    expect(page.locator("main img")).to_have_count(0)
+
+
+@pytest.mark.browser
+def test_the_keyboard_keeps_its_place_when_a_call_is_chosen(page, report_file):
+    page.goto(report_file.as_uri())
+    page.get_by_role("link", name="long", exact=True).press("Enter")
+    expect(page.locator("#session")).to_be_focused()
+    link = page.locator("#compactions a").first
+    number = int(link.inner_text().removeprefix("Call "))
+    link.press("Enter")
+    expect(page.locator("#call")).to_be_focused()
+    page.keyboard.press("ArrowRight")
+    is_at(page, f"Call {number + 1} of 16")
+    page.keyboard.press("End")
+    page.keyboard.press("ArrowLeft")
+    is_at(page, "Call 15 of 16")
+    page.keyboard.press("Tab")
+    for _ in range(2):
+        page.keyboard.press("Enter")
+        is_at(page, "Call 16 of 16")
+        expect(page.get_by_label("Next call")).to_be_focused()
+    page.keyboard.press("Shift+Tab")
+    expect(page.locator("#call")).to_be_focused()
+    expect(page.locator("#not-found")).to_be_hidden()
+
+
+@pytest.mark.browser
+def test_a_finger_on_a_chart_scrolls_the_page_and_a_tap_opens_the_call(tab, report_file):
+    phone = tab.context.browser.new_page(
+        viewport={"width": 380, "height": 700}, has_touch=True, is_mobile=True
+    )
+    phone.goto(f"{report_file.as_uri()}#session=long")
+    phone.locator("#tokens-chart .barlayer .trace").last.locator(".point").nth(4).tap(force=True)
+    is_at(phone, "Call 5 of 16")
+    for chart in ("#tokens-chart", "#cache-chart"):
+        assert swipe_up(phone, phone.locator(chart)) > 50
+    phone.close()
+
+
+@pytest.mark.browser
+@on_a_phone_too
+def test_the_saving_comes_with_a_setting_to_copy(page, open_report):
+    open_report("", chat := counted_chat(150, 2_000), **PRICES)
+    saving = build_report([chat], Settings(**PRICES)).overall.saving
+    expect(page.locator("#saving")).to_contain_text(f"saved about {saving.share:.0%}")
+    code = copied(page, page.locator("#saving"))
+    assert eval(code, {"ContextBudgetMiddleware": dict}) == {"compact_at": "cheapest"}
+    open_report("", chat)
+    expect(page.locator("#saving-card")).to_be_hidden()
+
+
+@pytest.mark.browser
+def test_recalls_repeats_and_thrashing_are_shown(page, open_report, tmp_path):
+    script = [*reading_script(8), call("recall_context", ref="3"), *reading_script(8) * 4]
+    (agent := capturing(tmp_path, [m.model_copy() for m in script], window=2_600)).run()
+    open_report("", tmp_path)
+    expect(page.locator(".lead")).to_contain_text("1 recall, ")
+    assert re.search(rf"\b{len(agent.events.of('repeat'))} ", page.locator(".lead").inner_text())
+    expect(page.locator("#findings")).to_contain_text("thrashing")
+
+
+@pytest.mark.browser
+def test_each_call_of_a_saved_conversation_sums_to_its_own_count(page, open_report):
+    open_report("#call=2", counted_chat(6, 2_000))
+    assert sum(row["Tokens after"] for row in table(page, "items")) == pytest.approx(3_000, abs=3)
 
 
 @pytest.mark.browser

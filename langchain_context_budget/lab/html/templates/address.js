@@ -19,10 +19,17 @@ function go(address) {
 }
 
 function reveal() {
-  if (!current || !new URLSearchParams(location.hash.slice(1)).has("call")) return scrollTo(0, 0);
+  if (!current || !new URLSearchParams(location.hash.slice(1)).has("call")) {
+    // The link that chose a session is hidden with the list of sessions.
+    if (location.hash) byId("session").focus({ preventScroll: true });
+    return scrollTo(0, 0);
+  }
   const { top, bottom } = byId("call").getBoundingClientRect();
   const stepping = document.activeElement.closest("#call-card") && top >= 0 && bottom <= innerHeight;
-  if (!stepping) byId("call-card").scrollIntoView();
+  if (stepping) return;
+  byId("call-card").scrollIntoView();
+  // The keyboard goes where the eye does, and the arrow keys then step through the calls.
+  byId("call").focus({ preventScroll: true });
 }
 
 function showSession(session) {
@@ -52,7 +59,11 @@ function followAddress() {
   history.replaceState("visited", "");
 }
 
-const step = (by) => go(addressOf(current, byId("call").valueAsNumber + 1 + by));
+function step(by) {
+  const index = byId("call").valueAsNumber + by;
+  if (current.calls[index]) go(addressOf(current, index + 1));
+}
+
 byId("session").addEventListener("change", ({ target }) => go(target.value ? addressOf(data.sessions[target.value]) : "#"));
 // Dragging shows each call, and only the last enters the history.
 byId("call").addEventListener("input", ({ target }) => showCall(current, target.valueAsNumber));

@@ -1,6 +1,12 @@
 // One call's view: what it sent, and what became of each stored message.
 const UNSURE = "shortened or left out";
-const FATES = ["whole", "shortened", "looked up", "left out", UNSURE];
+const FATES = ["whole", "digest", "row", "folded", "shortened", "looked up", "left out", UNSURE];
+const MEANINGS = {
+  digest: "a table or an outline of it was sent.",
+  row: "its text was left out. The journal says what it was and how it ended.",
+  folded: "its text was left out. The journal only counts it.",
+};
+const SPELT = { row: "row, text left out", folded: "folded, text left out" };
 
 const policyOf = ({ policy, fallback }) => (fallback ? `${policy} (fallback: ${fallback})` : policy);
 const describeCompaction = (one) =>
@@ -8,9 +14,11 @@ const describeCompaction = (one) =>
   + `${number(one.messages_before)} to ${number(one.messages_after)} messages. `
   + `Policy: ${policyOf(one)}. Reason: ${one.reason}.`;
 
+// The calls of a saved conversation share the last one's sizes, which each scales to its own count.
 function sentItems({ calls, items }, call) {
   const { rows, tokens } = call.rows ? call : calls.at(-1);
-  return rows.slice(0, call.length).map((row, place) => ({ ...items[row], row, place, tokens: tokens[place] }));
+  const size = (place) => Math.round((place ? null : call.unrecorded) ?? tokens[place] * (call.scale ?? 1));
+  return rows.slice(0, call.length).map((row, place) => ({ ...items[row], row, place, tokens: size(place) }));
 }
 
 // Each stored message as it was last seen, with its whole size if any call so far has recorded that.
@@ -34,7 +42,7 @@ function storedMessages({ calls, items }, index) {
 function fateByCount(sent, compaction) {
   const inPlace = sent.filter((item) => item.shortened).length;
   if (!compaction) return sent.some((item) => item.added) ? UNSURE : "left out";
-  return compaction.shortened === inPlace ? "left out" : compaction.evicted ? UNSURE : "shortened";
+  return compaction.shortened === inPlace ? "left out" : UNSURE;
 }
 
 // The request's items in order, with each stored message that it lacks in the place where it would stand.
@@ -42,19 +50,29 @@ function itemsOf(session, index, compaction) {
   const call = session.calls[index];
   const sent = sentItems(session, call);
   const known = storedMessages(session, index);
-  const [quoted, lookedUp] = [call.quoted, call.looked_up].map((positions) => new Set(positions));
-  const fallback = call.quoted ? "left out" : fateByCount(sent, compaction);
+  const omitted = session.omissions[call.omitted];
+  const [quoted, lookedUp] = [omitted?.quoted, omitted?.looked_up].map((positions) => new Set(positions));
+  const fates = [];
+  for (const [start, end, fate] of omitted?.fates ?? []) {
+    for (let at = start; at < Math.min(end, call.stored); at++) fates[at] = fate;
+  }
+  // An older capture calls a message quoted even if only its call was listed.
+  const fallback = (position) => (!omitted ? fateByCount(sent, compaction) : quoted.has(position) ? UNSURE : "left out");
+  const isNoted = (position) => (omitted?.fates
+    ? omitted.notes.some(({ start, end }) => start <= position && position < end) : position < omitted?.summarized);
+  const orLookedUp = (position, fate) => (fate !== "whole" && lookedUp.has(position) ? "looked up" : fate);
 
   function absent(position) {
     const { item = { name: `message ${position + 1}` }, whole = "unknown" } = known[position] ?? {};
-    const [fate, after] = lookedUp.has(position) ? ["looked up", "in the lookup"]
-      : quoted.has(position) || fallback === "shortened" ? ["shortened", "in the excerpts"]
-      : [fallback, fallback === UNSURE ? "unknown" : position < call.summarized ? "in the summary" : 0];
+    const fate = orLookedUp(position, fates[position] ?? fallback(position));
+    const after = fate === "looked up" ? "in the lookup"
+      : ["whole", "digest", "shortened"].includes(fate) ? `in the ${omitted?.journal ? "journal" : "excerpts"}`
+      : fate === UNSURE ? "unknown" : isNoted(position) ? "see the notes" : 0;
     return { ...item, position, tokens: 0, fate, before: whole, after };
   }
   function present(item) {
     if (item.position === null) return { ...item, fate: item.added ? "added" : "", before: "", after: item.tokens };
-    const fate = !item.shortened ? "whole" : lookedUp.has(item.position) ? "looked up" : "shortened";
+    const fate = orLookedUp(item.position, fates[item.position] ?? (item.shortened ? "shortened" : "whole"));
     const before = item.shortened ? known[item.position]?.whole ?? "unknown" : item.tokens;
     return { ...item, fate, before, after: item.tokens };
   }
@@ -80,14 +98,14 @@ function describeFates(session, items, compaction) {
   }
   if (!items) {
     const counts = compaction?.evicted !== undefined
-      ? `The last compaction left out ${number(compaction.evicted)} and shortened ${number(compaction.shortened)}. ` : "";
+      ? `By the last compaction, ${number(compaction.evicted)} in all were left out, and ${number(compaction.shortened)} listed or shortened. ` : "";
     return `This source does not list the messages. ${counts}A capture tells what became of each.`;
   }
   const counts = FATES.map((fate) => [items.filter((item) => item.fate === fate).length, fate]);
   return [
     `Stored messages: ${counts.filter(([n]) => n).map(([n, fate]) => `${number(n)} ${fate}`).join(", ") || "none"}.`,
     items.some(({ after }) => /^in /.test(after))
-      && "One that is quoted or summarized has no count of its own: its tokens are in the added item.",
+      && "One that is quoted has no count of its own: its tokens are in the added item.",
     items.some(({ before }) => before === "unknown")
       && "A size is unknown where the source never saw the message whole.",
     items.some(({ fate }) => fate === UNSURE) && "This source does not record which messages were quoted.",
@@ -105,9 +123,31 @@ function itemRow(session, index, item) {
   const repeats = element("span", "", isSent && item.repeated >= 0.05 ? `${Math.round(item.repeated * 100)}%` : "");
   if (repeats.textContent && item.holder !== null) repeats.title = `Chiefly from ${session.items[item.holder].name}`;
   const { fate, before, after, source, type, authority } = item;
-  const made = row("items", [name, fate, before, after, source, type, authority, cache, repeats]);
+  const made = row("items", [name, SPELT[fate] ?? fate, before, after, source, type, authority, cache, repeats]);
   made.dataset.fate = fate ?? "";
   return made;
+}
+
+function showNotes(session, call) {
+  const notes = session.omissions[call.omitted]?.notes ?? [];
+  const stretch = ({ start, end }) => (end > start + 1 ? `messages ${start + 1}-${end}` : `message ${end}`);
+  const unstored = notes.filter(({ digest }) => !session.written[digest]);
+  const remedy = session.kind === "capture" ? " A capture keeps it with CONTEXT_BUDGET_CAPTURE_CONTENT=true." : "";
+  fill(byId("call-notes"), notes.length ? [
+    element("h3", "", "The model's notes in this request"),
+    ...notes.filter(({ digest }) => session.written[digest]).flatMap((note) => [
+      element("p", "muted", `On ${stretch(note)}:`), element("blockquote", "", session.written[note.digest].join("\n")),
+    ]),
+    unstored.length ? element("p", "muted", `Notes cover ${unstored.map(stretch).join(", ")}. `
+      + `This page does not have their text, which the command below prints.${remedy}`) : "",
+  ] : []);
+}
+
+function showExplain(session, index) {
+  const call = session.kind === "thread" ? index + 1 : session.calls[index].step;
+  const command = `context-budget explain checkpoints.db --thread ${session.quoted_name} --call ${call}`;
+  const title = 'To see its text, give explain your checkpointer\'s file or URL. Add --find "some words" to learn why they were lost';
+  fill(byId("call-explain"), ["conversation", "totals"].includes(session.kind) ? [] : toCopy(title, [command]));
 }
 
 function showCall(session, index, marked) {
@@ -115,8 +155,9 @@ function showCall(session, index, marked) {
   const call = calls[index];
   byId("call").max = calls.length - 1;
   byId("call").value = index;
-  byId("earlier").disabled = index === 0;
-  byId("later").disabled = index === calls.length - 1;
+  // A button that is really disabled would drop the keyboard's focus.
+  byId("earlier").ariaDisabled = index === 0;
+  byId("later").ariaDisabled = index === calls.length - 1;
   byId("call-title").textContent = `Call ${index + 1} of ${calls.length}`;
   byId("call-facts").textContent = [
     `${number(call.total)} tokens, ${call.reported ? "by the server's count" : "estimated"}`,
@@ -130,6 +171,10 @@ function showCall(session, index, marked) {
   const compaction = calls.slice(Math.max(start, 0), index + 1).flatMap((one) => one.compactions).at(-1);
   const items = call.length === undefined ? null : itemsOf(session, index, compaction);
   byId("call-fates").textContent = describeFates(session, items, compaction);
+  fill(byId("call-forms"), Object.entries(MEANINGS).filter(([form]) => items?.some(({ fate }) => fate === form))
+    .map(([form, meaning]) => element("li", "", `${form}: ${meaning}`)));
+  showNotes(session, call);
+  showExplain(session, index);
   const shown = items ?? CATEGORIES.map((name, category) =>
     ({ name, category, tokens: call.sizes[category], after: call.sizes[category] }));
   fill(byId("strip"), shown.filter(({ tokens }) => tokens).map((item) => {

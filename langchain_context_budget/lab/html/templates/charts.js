@@ -21,6 +21,8 @@ function drawChart(element, figure) {
     plot_bgcolor: "var(--card)",
     font: { family: style.fontFamily, size: 12, color: "var(--muted)" },
     colorway: [1, 2, 3, 4, 5, 6].map((number) => `var(--series-${number})`),
+    // Plotly would take a finger that drags over a chart for a zoom, and the page would not scroll.
+    dragmode: false,
     margin: { l: 8, r: 8, t: 8, b: 8 },
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
     hoverlabel: { bgcolor: "var(--card)", bordercolor: "var(--line)", font: { color: "var(--text)" } },

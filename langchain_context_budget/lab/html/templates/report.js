@@ -36,6 +36,11 @@ const link = (text, href) => Object.assign(element("a", "", text), { href });
 // A remedy, which holds no name of the user's, marks commands with backticks.
 const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? element("code", "", part) : part));
 
+const toCopy = (title, lines) => [
+  element("p", "muted", `${title}:`),
+  withCopyButton(element("div", "copy", element("pre", "", element("code", "", lines.join("\n"))))),
+];
+
 const categoryOf = ([name]) => CATEGORIES.findIndex((known) => known.toLowerCase() === name);
 
 function shareBar([name, share], _, all) {
@@ -57,6 +62,13 @@ function showSummary(summary) {
   fill(byId("findings"), summary.findings.map(([text, remedy]) =>
     element("li", "", element("p", "", text), element("p", "muted", ...withCode(remedy)))));
   if (!summary.findings.length) byId("findings").append(element("li", "", "Nothing stands out."));
+  const { saving } = summary;
+  byId("saving-card").hidden = !saving;
+  fill(byId("saving"), saving ? [
+    element("p", "", saving.text),
+    ...saving.caveats.map((caveat) => element("p", "muted", caveat)),
+    ...saving.code.flatMap(([title, lines]) => toCopy(title, lines)),
+  ] : []);
   showTable("tools", summary.tools.map(([name, ...figures]) => [name, ...figures.map((one) => one ?? "n/a")]));
   fill(byId("notes"), summary.notes.map((note) => element("li", "", note)));
   byId("notes-card").hidden = !summary.notes.length;
@@ -143,7 +155,8 @@ function drawSession(session) {
     line: { color: "var(--alert)", dash: "dash", width: 1.5, shape: "hvh" },
   };
   const stacked = CATEGORIES.map((name, index) => bars(name, colour(index), (call) => call.sizes[index]));
-  draw("tokens-chart", [...stacked, budget, compactionMarks(calls, peak)].filter(used), layoutFor(calls), openCall);
+  const unknown = bars("Not itemised", "var(--idle)", (call) => call.sizes.reduce((rest, size) => rest - size, call.total));
+  draw("tokens-chart", [...stacked, unknown, budget, compactionMarks(calls, peak)].filter(used), layoutFor(calls), openCall);
 
   const itemised = calls[0].prefix !== undefined;
   const reused = (call) => (itemised ? call.prefix : call.cached);
