@@ -12,6 +12,8 @@ from langchain_context_budget.core.conversation.marks import quotes_user
 from langchain_context_budget.core.conversation.outcomes import SHORT_RESULT, body_of
 from langchain_context_budget.core.conversation.parts import Part, calls_of
 from langchain_context_budget.core.conversation.steps import Step
+from langchain_context_budget.core.conversation.vocabulary import FAILURE
+from langchain_context_budget.core.results.records import unwrapped
 
 
 @dataclass(slots=True, eq=False)
@@ -71,11 +73,17 @@ def _entry(step: Step, parts: list[Part], call: Mapping[str, Any] | None) -> Ent
         position,
         "human" if quotes_user(message) else role,
         message.name or (call["name"] if role == "tool" else None),
-        text[slice(*body_of(text))],
+        _bare(text[slice(*body_of(text))]),
         call,
         _failed(step, position),
         any(part.kind == "media" for part in parts),
     )
+
+
+def _bare(text: str) -> str:
+    """A short result without the text blocks that an MCP server has wrapped it in."""
+    inner = unwrapped(text) if len(text) < 4 * SHORT_RESULT and "text" in text else text
+    return inner if isinstance(inner, str) and not FAILURE.search(text) else text
 
 
 def _failed(step: Step, position: int) -> bool:

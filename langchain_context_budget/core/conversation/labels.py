@@ -21,7 +21,7 @@ LOOK_UP = "[Automatic lookup for the next message]"
 SEE_JOURNAL = "[See the journal.]"
 SEE_NEXT_MESSAGE = "[See the next user message.]"
 GO_ON = "[Automatic message, not from the user] Go on."
-HINT_CHARACTERS = 100
+HINT_CHARACTERS, MOST_FIELDS = 100, 8
 
 _REFERENCE = re.compile(r"\s*#?(\d{1,9})(?:\s*-\s*#?(\d{1,9}))?\s*", re.ASCII)
 _LOOKALIKE = re.compile(r"\[(?=#\d)")
@@ -92,7 +92,12 @@ def speaker(role: str, name: str | None) -> str:
 
 def called(call: Mapping[str, Any], author: str | None = None, whole: bool = False) -> str:
     """A call on one line, short arguments first. Several agents may share a history, so it has its author."""
-    texts = {name: argument_text(value) for name, value in arguments_of(call).items()}
+    texts = {}
+    for name, value in arguments_of(call).items():
+        # In a long record, the short fields are the ones that say what it was about.
+        is_record = isinstance(value, dict) and len(argument_text(value)) > HINT_CHARACTERS and not whole
+        fields = sorted(value.items(), key=str)[:MOST_FIELDS] if is_record else ()
+        texts |= {f"{name}.{key}": argument_text(own) for key, own in fields} or {name: argument_text(value)}
     shown = sorted(((name, text if whole else brief(text)) for name, text in texts.items()), key=_length)
     listed = shown[0][1] if len(shown) == 1 else ", ".join(f"{name}={text}" for name, text in shown)
     return escape_labels(f"{f'{brief(author)} called ' if author else ''}{call['name']}({listed})")

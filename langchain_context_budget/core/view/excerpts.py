@@ -96,20 +96,23 @@ def _quotes(history: History, step: Step, chosen: _Chosen, later: LaterCalls) ->
 
 def _call(entry: Entry, parts: Sequence[Part], chosen: _Chosen, later: LaterCalls) -> str:
     assert entry.call
-    lines, missing, names = [], 0, iter(arguments_of(entry.call))
+    lines, quoted, missing, names = [], [], 0, iter(arguments_of(entry.call))
     for part in parts:
         spans = chosen.get((part.position, part.slot), [])
         if part.kind == "argument":
             name = labels.brief(str(next(names, "")))
             if len(part.text) > labels.HINT_CHARACTERS and (text := _quote(part, spans)):
-                lines += [f"Its argument {name}:", text, "Its result:"]
+                quoted += [f"Its argument {name}:", text]
+            continue
+        if not entry.is_long:
+            lines = [labels.escape_labels(entry.text)] if entry.text else []
             continue
         start, end = body_of(part.text)
         wanted = [*spans, *map(Span.of, outcome(entry.step, part))]
         inside = joined(Span(s.position, s.slot, max(s.start, start), min(s.end, end)) for s in wanted)
         missing += end - start - sum(max(span.end - span.start, 0) for span in inside)
         lines += filter(None, [_quote(part, inside)])
-    amount = ("in part" if lines else "result left out") if missing > 2 else "" if lines else entry.text
+    amount = ("in part" if lines else "result left out") if missing > 2 else "" if lines else "no output"
     author = entry.step.messages[0].name if entry.step.role == "ai" else None
     outdated = labels.outdated(
         later.changed(entry.call, entry.position), later.repeated(entry.call, entry.position)
@@ -117,7 +120,7 @@ def _call(entry: Entry, parts: Sequence[Part], chosen: _Chosen, later: LaterCall
     label = labels.label(
         entry.position, labels.called(entry.call, author), "failed" * entry.failed, amount, outdated
     )
-    return "\n".join([label, *lines])
+    return "\n".join([label, *lines, *quoted])
 
 
 def _by_part(spans: Sequence[Span]) -> dict[tuple[int, int], list[Span]]:
