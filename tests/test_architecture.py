@@ -16,7 +16,7 @@ LAYERS = ["core", "policies", "settings", "adapters", "middleware", "lab", "cli"
 # The same holds inside core.
 CORE = [
     "errors digests bisection request events prices",
-    "conversation",
+    "conversation results",
     "estimator",
     "state",
     "view",

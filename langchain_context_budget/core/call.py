@@ -127,7 +127,9 @@ class Call:
         if not (fitter := self._fitter):
             return self._ready(self._measure(self._renderer.untouched()))
         limits = fitter.limits
-        measured = self._measure(self._renderer.render(None if limits.outgrew_plan else self._state.plan))
+        measured = self._measure(
+            self._renderer.render(None if limits.outgrew_plan else self._state.plan, limits.configured.budget)
+        )
         request = self.prompt.request(measured.view)
         self.needed = measured.total
         if self._is_worth_trying(measured, limits):

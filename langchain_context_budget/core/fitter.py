@@ -14,7 +14,7 @@ from langchain_context_budget.core.compaction.asked import Asked
 from langchain_context_budget.core.compaction.candidates import Candidates
 from langchain_context_budget.core.compaction.compactor import CompactionResult, Compactor
 from langchain_context_budget.core.compaction.images import fewer_images
-from langchain_context_budget.core.compaction.notes import Notebook
+from langchain_context_budget.core.compaction.journal.notes import Notebook
 from langchain_context_budget.core.compaction.policy import CompactionSettings, Writer
 from langchain_context_budget.core.compaction.previous import Previous, previous_request
 from langchain_context_budget.core.compaction.required import fit_required

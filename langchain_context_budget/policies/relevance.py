@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from langchain_context_budget.core.compaction.in_force import in_force
+from langchain_context_budget.core.compaction.journal.in_force import in_force
 from langchain_context_budget.core.compaction.policy import Compaction
 from langchain_context_budget.core.conversation.entries import entries_of
 from langchain_context_budget.core.conversation.steps import Step

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from langchain_context_budget.core.budget.meter import RECENT_SHARE, Measurement
 from langchain_context_budget.core.compaction.candidates import Candidates
-from langchain_context_budget.core.compaction.choice import Choice, Old
 from langchain_context_budget.core.compaction.directives import directives
-from langchain_context_budget.core.compaction.notes import Notebook, UselessNotesError
+from langchain_context_budget.core.compaction.journal.choice import Choice, Old
+from langchain_context_budget.core.compaction.journal.notes import Notebook, UselessNotesError
 from langchain_context_budget.core.compaction.policy import Compaction, CompactionSettings, Selection, Writer
 from langchain_context_budget.core.compaction.ranking import Ranked
 from langchain_context_budget.core.compaction.required import Cuttable, fit_required

@@ -82,8 +82,8 @@ def _entry(step: Step, parts: list[Part], call: Mapping[str, Any] | None) -> Ent
 
 def _bare(text: str) -> str:
     """A short result without the text blocks that an MCP server has wrapped it in."""
-    inner = unwrapped(text) if len(text) < 4 * SHORT_RESULT and "text" in text else text
-    return inner if isinstance(inner, str) and not FAILURE.search(text) else text
+    inner = unwrapped(text) if len(text) < 4 * SHORT_RESULT else text
+    return inner if isinstance(inner, str) and (inner is text or not FAILURE.search(text)) else text
 
 
 def _failed(step: Step, position: int) -> bool:

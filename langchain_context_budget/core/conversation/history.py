@@ -1,6 +1,8 @@
 """The stored conversation, without the system messages that open it."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress, count, repeat
+from operator import attrgetter, eq
 
 from langchain_core.messages import BaseMessage
 
@@ -35,3 +37,8 @@ class History:
 
     def until(self, position: int) -> Sequence[BaseMessage]:
         return self._messages[self._skipped : position + self._skipped]
+
+    def where(self, field: str, value: object, end: int | None = None) -> list[int]:
+        """The positions at which a field has this value. It runs on every call, so it loops in C."""
+        values = map(attrgetter(field), self.until(len(self) if end is None else end))
+        return [*compress(count(), map(eq, values, repeat(value)))]

@@ -5,7 +5,8 @@ since that would break the prompt cache.
 """
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_context_budget.core.conversation.parts import Part, argument_text, arguments_of
@@ -21,7 +22,9 @@ LOOK_UP = "[Automatic lookup for the next message]"
 SEE_JOURNAL = "[See the journal.]"
 SEE_NEXT_MESSAGE = "[See the next user message.]"
 GO_ON = "[Automatic message, not from the user] Go on."
-HINT_CHARACTERS, MOST_FIELDS = 100, 8
+HINT_CHARACTERS = 100
+# A label names at most so many fields, tools or failures.
+MOST_NAMED = 8
 
 _REFERENCE = re.compile(r"\s*#?(\d{1,9})(?:\s*-\s*#?(\d{1,9}))?\s*", re.ASCII)
 _LOOKALIKE = re.compile(r"\[(?=#\d)")
@@ -96,7 +99,7 @@ def called(call: Mapping[str, Any], author: str | None = None, whole: bool = Fal
     for name, value in arguments_of(call).items():
         # In a long record, the short fields are the ones that say what it was about.
         is_record = isinstance(value, dict) and len(argument_text(value)) > HINT_CHARACTERS and not whole
-        fields = sorted(value.items(), key=str)[:MOST_FIELDS] if is_record else ()
+        fields = sorted(value.items(), key=str)[:MOST_NAMED] if is_record else ()
         texts |= {f"{name}.{key}": argument_text(own) for key, own in fields} or {name: argument_text(value)}
     shown = sorted(((name, text if whole else brief(text)) for name, text in texts.items()), key=_length)
     listed = shown[0][1] if len(shown) == 1 else ", ".join(f"{name}={text}" for name, text in shown)
@@ -113,6 +116,18 @@ def outdated(changed: int | None, repeated: int | None) -> str | None:
     if changed:
         return f"may be outdated: #{changed + 1} changed it later"
     return f"called again at #{repeated + 1}" if repeated else None
+
+
+def fold(start: int, end: int, tools: Counter[str], said: Counter[str], failed: Sequence[int]) -> str:
+    """Accounts for the messages of a stretch that a journal does not list."""
+    named = tools.most_common(MOST_NAMED)
+    held = [f"{n} call{'s' * (n > 1)} of {brief(tool, 40)}" for tool, n in named]
+    held += [f"{rest} other calls"] if (rest := tools.total() - sum(n for _, n in named)) else []
+    owners = {"ai": "your", "human": "the user's", "system": "the system's"}
+    held += [f"{n} of {owners[role]} messages" for role, n in said.items()]
+    which = ", ".join(f"#{position + 1}" for position in failed[-MOST_NAMED:])
+    how = f"; {len(failed)} reported a failure ({which})" if failed else "; none failed" * bool(tools)
+    return f"[#{references(start, end)} also held, not listed: {', '.join(held)}{how}]"
 
 
 def notes(text: str, start: int, end: int) -> str:

@@ -90,7 +90,7 @@ def text_of(block: Any) -> str | None:
 
 def argument_text(value: Any) -> str:
     """The same text however a store has ordered the keys, and whether it wrote 5.0 or 5."""
-    return value if isinstance(value, str) else _ENCODER.encode(_plain(value))
+    return str(value) if isinstance(value, str) or type(value) is int else _ENCODER.encode(_plain(value))
 
 
 def arguments_of(call: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import Any
 
 from langchain_context_budget.core.budget.meter import Measurement
+from langchain_context_budget.core.conversation.exchanges import step_around
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.conversation.outcomes import SHORT_RESULT
@@ -45,29 +45,35 @@ def new_fetches(
 
 def _events(history: History, measured: Measurement, seen: int, keys: dict[str, Any]) -> Iterator[Event]:
     view, plan = measured.view, measured.view.plan
-    results = (
-        p for step in steps_from(history, seen, len) for p in step.parts if p.call and p.role == "tool"
-    )
+    if not 0 < seen <= len(history):
+        # In a thread that is new to us, only the newest step is news.
+        seen = step_around(history, len(history) - 1).position if len(history) else 0
+    results = (part for step in steps_from(history, seen, len) for part in step.parts if part.role == "tool")
     for at, call in {part.position: part.call for part in results if part.call}.items():
         message, is_recall = history[at], call["name"] == RECALL_TOOL
         tokens = measured.message_tokens[view.positions.index(at)] if at in view.positions else 0
         if is_recall:
             yield RecallEvent(**keys, **_figures(call["args"], message.text), tokens=tokens)
-        if (
-            plan
-            and len(message.text) > SHORT_RESULT
-            and message.content in map(attrgetter("content"), history.until(plan.end))
-        ):
+        if not plan or len(text := message.text) <= SHORT_RESULT:
+            continue
+        if is_recall:
+            # Where a page ends depends on the room, so its beginning says whether it is the same.
             copies = [
                 n
-                for n in range(seen)
-                if history[n].content == message.content and role_of(history[n]) == "tool"
+                for n in history.where("name", RECALL_TOOL, seen)
+                if history[n].text.startswith(text[:SHORT_RESULT])
             ]
-            if copies and view.whole(history).isdisjoint(copies):
-                kind: Any = "recall" if is_recall else "reread"
-                yield RepeatEvent(
-                    **keys, kind=kind, tool=call["name"] or "", times=len(copies) + 1, tokens=tokens
-                )
+        else:
+            copies = history.where("content", message.content, seen)
+        if (
+            copies
+            and role_of(history[copies[-1]]) == "tool"
+            and not any(view.is_whole(n, history) for n in reversed(copies))
+        ):
+            kind: Any = "recall" if is_recall else "reread"
+            yield RepeatEvent(
+                **keys, kind=kind, tool=call["name"] or "", times=len(copies) + 1, tokens=tokens
+            )
 
 
 def _figures(args: Any, text: str) -> dict[str, Any]:

@@ -6,9 +6,6 @@ withdrawn once a message that it quotes has changed or moved.
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
-from operator import attrgetter
 from typing import Any
 
 from cachetools import LRUCache
@@ -37,7 +34,7 @@ _lock = threading.Lock()
 def with_current_recalls(history: History, embedder: Embedder | None, by_source: bool) -> History:
     """The history with each result of the recall tool as the model may see it now."""
     messages = None
-    for at in _recalls(history):
+    for at in history.where("name", RECALL_TOOL):
         if (message := history[at]).content == PENDING:
             content, mark = _answered(history, at, embedder, by_source)
             update = {
@@ -55,21 +52,13 @@ def with_current_recalls(history: History, embedder: Embedder | None, by_source:
 
 def withdrawals(stored: History) -> list[BaseMessage]:
     """Replacements for the stored results that quote something which the application has erased."""
-    results = (stored[at] for at in _recalls(stored))
+    results = (stored[at] for at in stored.where("name", RECALL_TOOL))
     return [withdrawn(m) for m in results if m.id and not _holds(m.response_metadata.get(RECALL_KEY), stored)]
 
 
 def withdrawn(result: BaseMessage) -> BaseMessage:
     metadata = {key: value for key, value in result.response_metadata.items() if key != RECALL_KEY}
     return result.model_copy(update={"content": WITHDRAWN, "response_metadata": metadata})
-
-
-def _recalls(history: History) -> Iterator[int]:
-    # This runs over the whole history on every call, so it loops in C.
-    names, at = [*map(attrgetter("name"), history.since(0))], -1
-    with suppress(ValueError):
-        while True:
-            yield (at := names.index(RECALL_TOOL, at + 1))
 
 
 def _holds(mark: Any, history: History) -> bool:

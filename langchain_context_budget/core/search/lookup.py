@@ -86,7 +86,8 @@ def look_up(
     ):
         return None
     index = Index(history, at)
-    whole = np.array([*view.whole(history)])
+    sent = (p for p in view.positions if p is not None and p not in view.shortened)
+    whole = np.array([*sent, *(p for p in view.quoted if view.is_whole(p, history))])
     ranking = rank(index, query, lambda positions: ~np.isin(positions, whole), settings.embedder)
     share = share_deserved(query, ranking)
     spare = _spare(measured, plan, at, limits, size, is_full=share == 1)

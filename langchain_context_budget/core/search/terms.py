@@ -24,10 +24,10 @@ CACHED_BYTES = 64_000_000
 NAME, UNSPACED = 1, 2
 """Flags in a term's number: an identifier or figure, and two characters of a script without spaces."""
 
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]+")
+UNSPACED_SCRIPTS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_WORD = re.compile(rf"[^\W{UNSPACED_SCRIPTS}]+|[{UNSPACED_SCRIPTS}]+")
 _ASCII_WORD = re.compile(r"\w+", re.ASCII)
-_IS_UNSPACED, _IS_NAME = re.compile(f"[{_UNSPACED}]"), re.compile(r"[\d_]|.[A-Z]")
+_IS_UNSPACED, _IS_NAME = re.compile(f"[{UNSPACED_SCRIPTS}]"), re.compile(r"[\d_]|.[A-Z]")
 _NAME_PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _STOP_WORDS = frozenset(
     """a about after all also am an and any are as at be been being but by can could d did do does for from

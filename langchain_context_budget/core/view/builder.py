@@ -16,11 +16,11 @@ from langchain_context_budget.core.conversation.parts import blocks_of, calls_of
 from langchain_context_budget.core.conversation.server_state import is_compaction
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.request import Rules
-from langchain_context_budget.core.state.plan import Detail, Form, Lookup, Plan, Span
+from langchain_context_budget.core.state.plan import Form, Lookup, Plan, Span
 from langchain_context_budget.core.view import excerpts
 from langchain_context_budget.core.view.cache import Progress
 from langchain_context_budget.core.view.excerpts import Texts
-from langchain_context_budget.core.view.journal import Journal, fold
+from langchain_context_budget.core.view.journal import Journal
 from langchain_context_budget.core.view.sequence import MessageSequence
 from langchain_context_budget.core.view.view import View
 
@@ -89,18 +89,13 @@ class ViewBuilder(MessageSequence):
     def _write_gap(self, start: int, end: int, alone: bool) -> None:
         plan, self.separator = self._shown, labels.CONTINUED
         if plan.details:
-            entries = self._journal.entries(self._journal.between(start, end))
+            listed, folded = self._journal.listed(plan, start, end)
         else:
-            entries, self._merged = excerpts.quotes(self._history, self._merged, self._journal.length), []
-        if not entries:
+            listed, folded = excerpts.quotes(self._history, self._merged, self._journal.length), ""
+            self._merged = []
+        if not (listed or folded):
             self._mark_gap(start, end)
             return
-        folded = [entry for entry in entries if plan.details and plan.detail(entry.position) == Detail.FOLDED]
-        listed = (
-            [*filter(lambda entry: plan.detail(entry.position) != Detail.FOLDED, entries)]
-            if folded
-            else entries
-        )
         steps = dict.fromkeys(entry.step for entry in listed)
         self.quoted += [at for step in steps for at in range(step.position, step.end)]
         self.view.quoted.update(entry.position for entry in listed)
@@ -125,9 +120,14 @@ class ViewBuilder(MessageSequence):
         else:
             self.separator = mark
 
-    def _write_journal(self, start: int, end: int, listed: list[Entry], folded: list[Entry]) -> None:
+    def _write_journal(self, start: int, end: int, listed: list[Entry], folded: str) -> None:
         groups = self._by_source(
-            listed, ("tool", None) if self._makes_up_calls and _has_calls(folded) else None
+            listed,
+            ("tool", None)
+            if self._makes_up_calls
+            and folded
+            and any(len(step.messages) > 1 for step in self._journal.between(start, end))
+            else None,
         )
         main, carriers = [*groups][-1], defaultdict[Step, Texts](lambda: defaultdict(dict))
         for (role, name), entries in groups.items():
@@ -135,7 +135,7 @@ class ViewBuilder(MessageSequence):
                 *zip((entry.position for entry in entries), self._texts(entries), strict=True)
             ]
             if (role, name) == main:
-                lines += [(-1, fold(folded))] if folded else []
+                lines += [(-1, folded)] if folded else []
                 lines += self._due_notes(end).items() if role == "tool" else ()
             if role == "human" or not self._explained:
                 lines.append((-2, labels.journal_heading(self._recall, bool(self._shown.details))))
@@ -268,10 +268,6 @@ def _replace_result(texts: Texts, result: Entry, text: str) -> None:
     if result.position > result.step.position:
         own = [p.slot for p in result.step.parts if p.position == result.position and p.call == result.call]
         texts[result.position] |= dict.fromkeys(own[1:], labels.GAP) | {next(iter(own), 0): text}
-
-
-def _has_calls(entries: Iterable[Entry]) -> bool:
-    return any(entry.role == "tool" for entry in entries)
 
 
 def _first(pair: tuple[Any, object]) -> Any:

@@ -1,22 +1,24 @@
 """Writes the journal's entries: each result whole, as a digest or as a row, and what the rest folds into."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from langchain_context_budget.core.conversation import labels
 from langchain_context_budget.core.conversation.effects import LaterCalls
 from langchain_context_budget.core.conversation.entries import Entry, entries_of
+from langchain_context_budget.core.conversation.exchanges import is_output, written_call
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.outcomes import ending, reports_failure
+from langchain_context_budget.core.conversation.parts import calls_of
 from langchain_context_budget.core.conversation.steps import Cost, Step, steps_from
 from langchain_context_budget.core.results.digester import Digest, Digester, family
 from langchain_context_budget.core.results.shapes import shape_of
-from langchain_context_budget.core.state.plan import Detail
+from langchain_context_budget.core.state.plan import Detail, Plan
 
-# A fold names this many tools, and this many failures.
-NAMED = 6
+_LISTED = re.compile(f"[^{Detail.FOLDED}]")
 
 
 class Journal:
@@ -25,6 +27,7 @@ class Journal:
     def __init__(self, history: History, length: int, cost: Cost) -> None:
         self.history, self.length, self._cost = history, length, cost
         self.later = LaterCalls(history, length)
+        self.row = cache(partial(self.text, detail=Detail.ROW))
         self._entries: dict[Step, list[Entry]] = {}
 
     @cached_property
@@ -49,6 +52,32 @@ class Journal:
             found += self._entries[step]
         return found
 
+    def listed(self, plan: Plan, start: int, end: int) -> tuple[list[Entry], str]:
+        """The entries that the plan lists in this stretch, and one line for the rest, if there is any."""
+        shown = (start + letter.start() for letter in _LISTED.finditer(plan.details[start:end]))
+        entries = self.entries(
+            dict.fromkeys(step for at in shown if start <= (step := self.step_at(at)).position)
+        )
+        listed = [entry for entry in entries if plan.detail(entry.position) != Detail.FOLDED]
+        return listed, self._fold(self.between(start, end), {entry.position for entry in listed})
+
+    def _fold(self, steps: Sequence[Step], listed: set[int]) -> str:
+        """What the other messages hold, and which failed. There may be very many, so they are only glanced at."""
+        tools, said, failed, held = Counter[str](), Counter[str](), [], []
+        for step in steps:
+            calls = calls_of(step.messages[0])
+            for n, (at, message) in enumerate(zip(step.positions, step.messages, strict=True)):
+                if at is None or at in listed or not (n or (message.content and (message.text or not calls))):
+                    continue
+                held.append(at)
+                if n or (step.role == "human" and is_output(self.history, at)):
+                    tools[calls[min(n, len(calls)) - 1]["name"] or "" if calls else "command"] += 1
+                    text = message.content if isinstance(message.content, str) else str(message.text)
+                    failed += [at] if vars(message).get("status") == "error" or reports_failure(text) else []
+                elif not written_call(self.history, at):
+                    said[step.role] += 1
+        return labels.fold(held[0], held[-1] + 1, tools, said, failed) if tools or said else ""
+
     def texts(self, shown: Sequence[tuple[Entry, str]]) -> list[str]:
         """Each entry in its detail, for one message of the journal. Like digests share a header."""
         digesters = digesters_for(entry for entry, detail in shown if detail == Detail.DIGEST)
@@ -62,7 +91,7 @@ class Journal:
                     digest = digest._replace(what=f"{digest.what}, as in #{head.position + 1}")
                 texts.append(self.text(entry, detail, digest))
             else:
-                texts.append(self.text(entry, detail))
+                texts.append(self.row(entry) if detail == Detail.ROW else self.text(entry, detail))
         return texts
 
     def text(self, entry: Entry, detail: str, digest: Digest | None = None) -> str:
@@ -97,19 +126,3 @@ def digesters_for(entries: Iterable[Entry]) -> dict[Entry, Digester]:
             families[family(entry.call["name"], shape)].append(entry)
     made = ((own, Digester([shape_of(entry.text) for entry in own])) for own in families.values())
     return {entry: digester for own, digester in made for entry in own}
-
-
-def fold(entries: Sequence[Entry]) -> str:
-    """One line for the entries that are not listed: what they hold, and which failed."""
-    tools = Counter(labels.brief(entry.call["name"] or "", 40) for entry in entries if entry.call)
-    said = Counter(entry.role for entry in entries if not entry.call)
-    held = [f"{n} {'call' if n == 1 else 'calls'} of {tool}" for tool, n in tools.most_common(NAMED)]
-    held += [f"{rest} other calls"] if (rest := sum(n for _, n in tools.most_common()[NAMED:])) else []
-    owners = {"human": "the user's", "ai": "your", "system": "the system's"}
-    held += [f"{n} of {owners[role]} messages" for role, n in said.items() if role in owners]
-    failed = [f"#{e.position + 1}" for e in entries if e.call and (e.failed or reports_failure(e.text))]
-    how = "; none failed" * bool(tools)
-    if failed:
-        how = f"; {len(failed)} reported a failure ({', '.join(failed[-NAMED:])})"
-    span = labels.references(entries[0].position, entries[-1].position + 1)
-    return f"[#{span} also held, not listed: {', '.join(held)}{how}]"

@@ -1,11 +1,15 @@
 """Applies a plan to the history."""
 
 from dataclasses import dataclass, replace
+from math import inf
 from typing import cast
+
+import numpy as np
 
 from langchain_context_budget.core.conversation.fingerprints import fingerprint
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.parts import role_of
+from langchain_context_budget.core.conversation.server_state import is_compaction
 from langchain_context_budget.core.conversation.steps import Cost, step_at, steps_from
 from langchain_context_budget.core.digests import digest
 from langchain_context_budget.core.estimator.message_features import features_of
@@ -15,6 +19,12 @@ from langchain_context_budget.core.view.builder import ViewBuilder
 from langchain_context_budget.core.view.cache import Progress, RenderCache
 from langchain_context_budget.core.view.journal import Journal
 from langchain_context_budget.core.view.view import View
+
+# Every so many messages are measured, of a history that has at least so many such, and more characters for
+# each token of the budget than any text. The step is a prime, since calls and results take turns.
+SAMPLE, LEAST_SAMPLES, SURELY_OVER = 13, 60, 16
+# What a message costs beside its text.
+FRAME_CHARACTERS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +46,27 @@ class Renderer:
         view.recent_starts = [n for n, is_result in enumerate(view.is_result) if not is_result]
         return view
 
-    def render(self, plan: Plan | None) -> View:
+    def render(self, plan: Plan | None, budget: float = inf) -> View:
         """The view under a stored plan, or the whole history, mended, if that plan no longer holds."""
-        return (plan and self._resume(plan)) or cast(View, self._resume(None))
+        return (plan and self._resume(plan)) or self._sampled(budget) or cast(View, self._resume(None))
+
+    def _sampled(self, budget: float) -> View | None:
+        """A history that is sure to be compacted is never sent, so its size is worked out from a sample."""
+        messages = self.history.since(0)
+        if len(messages) < SAMPLE * LEAST_SAMPLES:
+            return None
+        sizes = (
+            np.array([len(m.content) if isinstance(m.content, str) else 0 for m in messages])
+            + FRAME_CHARACTERS
+        )
+        if sizes.sum() < SURELY_OVER * budget or any(map(is_compaction, messages)):
+            return None
+        sample = [features_of(message, self.rules).vector for message in messages[::SAMPLE]]
+        results = [role_of(message) == "tool" for message in messages]
+        view = View(None, [*messages], [*range(len(messages))], [0] * len(messages), results)
+        view.recent_starts = [n for n, is_result in enumerate(results) if not is_result]
+        view.stacked = np.outer(sizes, np.sum(sample, axis=0) / sizes[::SAMPLE].sum())
+        return view
 
     def apply(self, plan: Plan, journal: Journal | None = None) -> View:
         """The view under a new plan, which gains its check."""

@@ -34,34 +34,33 @@ class View:
     """Indexes in `messages` of the steps that may count as recent."""
     repairs: dict[int, Counter[str]] = field(default_factory=dict)
     """By the position of the step."""
-    _stacked: Vector = field(default_factory=lambda: np.empty((0, len(ZERO))))
+    stacked: Vector = field(default_factory=lambda: np.empty((0, len(ZERO))))
     _unstacked: list[Vector] = field(default_factory=list)
 
     def add(self, message: BaseMessage, position: int | None, features: Features) -> None:
         if features.restarts:
             # The server skips whatever precedes its own summary.
-            self._stacked, self._unstacked = np.zeros((len(self.messages), len(ZERO))), []
+            self.stacked, self._unstacked = np.zeros((len(self.messages), len(ZERO))), []
         self.messages.append(message)
         self.positions.append(position)
         self.digests.append(features.digest)
         self.is_result.append(role_of(message) == "tool")
         self._unstacked.append(features.vector)
 
-    def whole(self, history: History) -> set[int]:
-        """The positions of the stored messages whose text is all there, in their place or in the journal."""
-        details = {at: self.plan.detail(at) for at in self.quoted} if self.plan else {}
-        listed = (
-            at
-            for at, own in details.items()
-            if own == Detail.WHOLE or (own == Detail.ROW and len(history[at].text) <= SHORT_RESULT)
-        )
-        return {*(at for at in self.positions if at is not None and at not in self.shortened), *listed}
+    def is_whole(self, position: int, history: History) -> bool:
+        """Whether all the text of this stored message is there, in the journal or in its place."""
+        if self.plan and position in self.quoted:
+            detail = self.plan.detail(position)
+            return detail == Detail.WHOLE or (
+                detail == Detail.ROW and len(history[position].text) <= SHORT_RESULT
+            )
+        return position in self.positions and position not in self.shortened
 
     def vectors(self) -> Vector:
         """A row for each message."""
         if self._unstacked:
-            self._stacked, self._unstacked = np.concatenate([self._stacked, self._unstacked]), []
-        return self._stacked
+            self.stacked, self._unstacked = np.concatenate([self.stacked, self._unstacked]), []
+        return self.stacked
 
     def copy(self, messages: list[BaseMessage]) -> "View":
         """A view that can be extended without touching this one."""

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
 
-from langchain_context_budget.core.compaction.notes import AUTOMATIC
+from langchain_context_budget.core.compaction.journal.notes import AUTOMATIC
 from langchain_context_budget.core.errors import InputError
 from langchain_context_budget.core.state.stamp import STAMP_KEY
 from langchain_context_budget.lab.inputs.conversation import Conversation, assemble, from_request

@@ -1,11 +1,12 @@
 """Judges words without knowing their language: which are unusual, and whether a reply took up a result."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from langchain_context_budget.core.conversation.entries import Entry
 from langchain_context_budget.core.conversation.labels import called
-from langchain_context_budget.core.search.terms import NAME, terms_of
+from langchain_context_budget.core.search.terms import UNSPACED_SCRIPTS, terms_of
 
 # A term is rare if at most this many of the user's messages have it.
 RARE = 3
@@ -13,6 +14,8 @@ RARE = 3
 MOST_MESSAGES, MOST_CHARACTERS = 400, 20_000
 # A reply has to repeat this many of a result's own terms. A figure or an identifier counts twice.
 TAKEN_UP = 4
+# Long words, figures, and pairs of characters in scripts without spaces.
+_WORD = re.compile(rf"[{UNSPACED_SCRIPTS}]{{2}}|\d[\d.,]*\d|\w{{4,}}")
 
 
 def unusual_first(said: Sequence[Entry]) -> Iterator[list[Entry]]:
@@ -36,9 +39,7 @@ def is_taken_up(result: Entry, reply: Sequence[Entry], known: str) -> bool:
     """
     if not (words := " ".join(entry.text for entry in reply if entry.role == "ai" and not entry.call)):
         return False
-    calls = " ".join(called(entry.call) for entry in (result, *reply) if entry.call)
-    own = set(terms_of(words)).difference(terms_of(calls), terms_of(known[:MOST_CHARACTERS]))
-    return (
-        sum(1 + (term & NAME) for term in own.intersection(terms_of(result.text[:MOST_CHARACTERS])))
-        >= TAKEN_UP
-    )
+    calls = (called(entry.call) for entry in (result, *reply) if entry.call)
+    known = " ".join([known[:MOST_CHARACTERS], *calls]).lower()
+    text, own = result.text[:MOST_CHARACTERS].lower(), set(_WORD.findall(words[:1_000].lower()))
+    return sum(1 + (not word.isalpha()) for word in own if word not in known and word in text) >= TAKEN_UP

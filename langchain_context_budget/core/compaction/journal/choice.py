@@ -2,24 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
 from itertools import takewhile
 from math import inf
 
-from langchain_context_budget.core.compaction.candidates import Candidates
-from langchain_context_budget.core.compaction.in_force import in_force
-from langchain_context_budget.core.compaction.policy import Compaction
-from langchain_context_budget.core.compaction.words import is_taken_up, unusual_first
+from langchain_context_budget.core.compaction.journal.old_steps import Old
+from langchain_context_budget.core.compaction.journal.words import unusual_first
 from langchain_context_budget.core.conversation.entries import Entry
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.conversation.steps import Step
-from langchain_context_budget.core.results.digester import Digest
-from langchain_context_budget.core.results.shapes import shape_of
-from langchain_context_budget.core.search.corrections import Corrections
-from langchain_context_budget.core.search.prerequisites import SHORT_REPLY
 from langchain_context_budget.core.state.plan import Detail, Plan, ShownStep
 from langchain_context_budget.core.view.builder import FEW_STEPS
-from langchain_context_budget.core.view.journal import digesters_for
 
 # What is in force and what was just recalled may each take this share of all the room that there is.
 IN_FORCE_SHARE, RECALLED_SHARE = 0.5, 0.4
@@ -41,106 +33,6 @@ MOST_MISFITS = 12
 MOST_CHARACTERS_A_TOKEN = 12
 
 _RANK = {detail: n for n, detail in enumerate(Detail)}
-
-
-class Old:
-    """The old steps as entries, with what each form of each costs. It serves every try at one compaction."""
-
-    def __init__(self, candidates: Candidates, compaction: Compaction, previous: Plan | None) -> None:
-        self.journal, self.compaction, self.previous = candidates.journal, compaction, previous or Plan()
-        self.entries = self.journal.entries(compaction.old)
-        everything = self.journal.entries(candidates.steps)
-        self.said = "\n".join(entry.text for entry in everything if entry.role == "human" and not entry.call)
-        old = set(compaction.old)
-        self.in_force = [
-            e for e in in_force(everything, compaction.in_force_tools, self.said) if e.step in old
-        ]
-        self.results = [entry for entry in reversed(self.entries) if entry.call]
-        self.long = [entry for entry in self.results if entry.is_long and not entry.failed]
-        self.copies: dict[str, list[Entry]] = {}
-        for entry in everything:
-            if entry.call and entry.is_long:
-                self.copies.setdefault(entry.text, []).append(entry)
-        self._real = {step.position for step in self.previous.kept}
-        self._steps = candidates.steps
-        self.cost: Callable[[Entry, str], int] = cache(self._cost)
-
-    def was(self, entry: Entry) -> str:
-        """How the last request showed it."""
-        is_real = entry.position >= self.previous.end or entry.step.position in self._real
-        return Detail.WHOLE if is_real else self.previous.detail(entry.position)
-
-    @cached_property
-    def digests(self) -> dict[Entry, tuple[Digest, object, int]]:
-        """Newest first, each with its digester and the cost of the header that it shares."""
-        shown = (
-            e
-            for e in self.long
-            if _RANK[Detail(self.was(e))] >= _RANK[Detail.DIGEST] and not self.is_stale(e)
-        )
-        # Digests of more than this would not fit in any case.
-        left = 10 * MOST_CHARACTERS_A_TOKEN * self.compaction.room
-        near = [e for e in shown if (left := left - min(len(e.text), 20_000)) > 0]
-        digesters, count = digesters_for(reversed(near)), cache(self.compaction.count)
-        return {e: (d.digest(shape_of(e.text)), d, count(d.header)) for e in near if (d := digesters.get(e))}
-
-    def is_stale(self, entry: Entry) -> bool:
-        """Whether a later call changed what it read, or returned the very same."""
-        is_copy = self.copies.get(entry.text, [entry])[-1] is not entry
-        return is_copy or bool(entry.call and self.journal.later.changed(entry.call, entry.position))
-
-    def needs(self, entry: Entry) -> list[Entry]:
-        """What must have at least a row beside the entry, lest it look open or current."""
-        journal = self.journal
-        if entry.call:
-            newer = journal.later.repeated(entry.call, entry.position)
-            return (
-                [e for e in journal.entries([journal.step_at(newer)]) if e.position == newer] if newer else []
-            )
-        if entry.step not in self.replies:
-            return []
-        # A short reply, such as "yes", makes no sense without what it answers.
-        asked = (
-            [journal.step_at(entry.position - 1)] if entry.position and len(entry.text) <= SHORT_REPLY else []
-        )
-        return [e for e in journal.entries([*asked, *self.replies[entry.step]]) if not e.call]
-
-    @cached_property
-    def replies(self) -> dict[Step, list[Step]]:
-        """Each request with its closing reply, if it has one. Newest first."""
-        replies, reply, works = {}, [], False
-        for step in reversed(self._steps):
-            if any(entry.call for entry in self.journal.entries([step])):
-                works = True
-            elif step.role == "human":
-                replies[step], reply, works = reply, [], False
-            elif step.role == "ai" and not (reply or works):
-                reply = [step]
-        return replies
-
-    def beside_pins(self) -> Iterator[list[Entry]]:
-        """What the pinned messages and the oldest recent one need, and the words that may correct a pin."""
-        journal, corrections = self.journal, Corrections(self.journal.history)
-        yield journal.entries([*self.compaction.pinned, *self.compaction.recent[:1]])
-        for part in (part for step in self.compaction.pinned if step.role == "human" for part in step.parts):
-            yield from (
-                journal.entries([journal.step_at(own.part.position)])
-                for own in corrections.of(part.passage())
-            )
-
-    def is_remarked(self, entry: Entry, shown: Callable[[Entry], bool]) -> bool:
-        """Whether the agent's next words, which stay, say what it took from this result."""
-        journal, at = self.journal, entry.step
-        reply = journal.entries(journal.between(at.end, at.end + 1))
-        before = journal.entries([journal.step_at(at.position - 1)]) if at.position else []
-        known = "\n".join([self.said[-2_000:], *(e.text for e in before if e.call)])
-        return is_taken_up(entry, [e for e in reply if e.call or shown(e)], known)
-
-    def _cost(self, entry: Entry, detail: str) -> int:
-        if detail == Detail.FOLDED:
-            return 0
-        digest = self.digests[entry][0] if detail == Detail.DIGEST else None
-        return self.compaction.count(self.journal.text(entry, detail, digest)) + 1
 
 
 class Choice:
@@ -174,7 +66,7 @@ class Choice:
         self._take_newest([e for e in old.long if old.was(e) != Detail.FOLDED], Detail.ROW, LONG_ROWS * left)
         self._take(([entry] for entry in remarks), Detail.WHOLE, inf)
         self._take(short, Detail.ROW, inf, misfits=0)
-        if self._take([talk], Detail.WHOLE, inf):
+        if self._take([talk[::-1]], Detail.WHOLE, inf):
             self._take_steps(exchanges, inf)
         self._take(([entry] for entry in reversed(said) if entry.is_long), Detail.ROW, SOME_USER_WORDS * left)
         self._take_digests()
@@ -183,14 +75,15 @@ class Choice:
         self._take_steps(([step] for step in still_shown), share * room - self.tokens, misfits=0)
 
     def plan(self, base: Plan) -> Plan:
-        letters, last = [], Detail.FOLDED
-        wanted = {entry.position for entry in self._old.entries if entry.step not in self._real}
-        for position in reversed(range(self._old.journal.length)):
-            # A message with no entry takes the next one's letter, which makes longer runs to store.
-            letters.append(last := self._details.get(position, Detail.FOLDED) if position in wanted else last)
-        plan = replace(base, details="".join(reversed(letters))).plus(
-            ShownStep(s.position) for s in self._real
-        )
+        letters = [Detail.FOLDED] * self._old.journal.length
+        for position, detail in self._details.items():
+            letters[position] = detail
+        worded = {entry.position for entry in self._old.entries}
+        for entry in self._old.results:
+            # A reply without words takes its result's letter, which makes longer runs to store.
+            if (at := entry.step.position) not in worded:
+                letters[at] = letters[at + 1]
+        plan = replace(base, details="".join(letters)).plus(ShownStep(step.position) for step in self._real)
         previous = self._old.previous
         changed = (e.position for e in self._old.entries if self._detail(e) != self._old.was(e))
         same = min(next(changed, previous.end), previous.end) if previous.details else 0
@@ -203,7 +96,7 @@ class Choice:
         for entry in reversed(old.entries):
             if self._holds(entry, self._detail(entry)) or not is_due(entry):
                 continue
-            is_thrashing = len(old.copies.get(entry.text, ())) > 1 and old.copies[entry.text][-1] is entry
+            is_thrashing = old.copies.get(entry, [])[1:][-1:] == [entry]
             if (
                 not entry.call
                 or is_thrashing
@@ -221,7 +114,7 @@ class Choice:
 
     def _holds(self, entry: Entry, detail: str) -> bool:
         if detail == Detail.DIGEST and entry in self._old.digests:
-            return self._old.digests[entry][0].is_complete and len(self._old.copies[entry.text]) == 1
+            return self._old.digests[entry][0].is_complete and len(self._old.copies[entry]) == 1
         return detail == Detail.WHOLE or (detail == Detail.ROW and not entry.is_long)
 
     def _is_whole(self, entry: Entry) -> bool:
@@ -236,7 +129,7 @@ class Choice:
         old = self._old
         since = min(old.previous.made_at or inf, old.journal.length - FRESH)
         for entry in takewhile(lambda entry: entry.position >= since, old.long):
-            was_left_out = any(old.was(copy) != Detail.WHOLE for copy in old.copies[entry.text][:-1])
+            was_left_out = any(old.was(copy) != Detail.WHOLE for copy in old.copies[entry][:-1])
             if entry.call and (entry.call["name"] == RECALL_TOOL or was_left_out) and not old.is_stale(entry):
                 yield entry
 

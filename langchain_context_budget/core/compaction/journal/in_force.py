@@ -1,6 +1,8 @@
 """Finds the results that are instructions and still hold, wherever they arrived."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
 
 from langchain_context_budget.core.conversation import vocabulary as words
 from langchain_context_budget.core.conversation.effects import effect_of
@@ -32,16 +34,23 @@ def in_force(entries: Sequence[Entry], tools: Collection[str], said: str) -> Ite
         elif entry.text not in texts:
             texts.add(entry.text)
             amended = [edit for subject in effect.subjects for edit in edits.get(subject, ())]
-            if (
-                name in tools
-                or words.INSTRUCTING.search(name)
-                or any(map(words.INSTRUCTION_FILE.search, effect.subjects))
-            ):
+            if name in tools or _instructs(name) or any(map(words.INSTRUCTION_FILE.search, effect.subjects)):
                 yield from [*amended, entry]
             elif entry.is_long and not amended and any(_is_named(path, said) for path in effect.subjects):
                 # A named file that the agent edits is its work, and no guide.
                 named.append(entry)
     yield from named
+
+
+def may_be_in_force(call: Mapping[str, Any], tools: Collection[str], said: str) -> bool:
+    """A quick test that passes whatever `in_force` could choose for its tool or its file."""
+    name, values = call["name"] or "", call["args"].values() if isinstance(call["args"], dict) else ()
+    paths = (v[-100:].rpartition(" ")[2] for v in values if isinstance(v, str) and "." in v[-20:])
+    is_known = name in tools or name in words.LISTS or _instructs(name)
+    return bool(is_known) or any(words.INSTRUCTION_FILE.search(p) or _is_named(p, said) for p in paths)
+
+
+_instructs = lru_cache(maxsize=1_024)(words.INSTRUCTING.search)
 
 
 def _is_named(path: str, said: str) -> bool:

@@ -8,7 +8,7 @@ from math import inf
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
 from langchain_context_budget.core.compaction.candidates import Candidates
-from langchain_context_budget.core.compaction.choice import Choice
+from langchain_context_budget.core.compaction.journal.choice import Choice
 from langchain_context_budget.core.compaction.policy import Writer
 from langchain_context_budget.core.compaction.required import Cuttable
 from langchain_context_budget.core.conversation import labels
