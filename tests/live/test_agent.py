@@ -39,7 +39,7 @@ def agent_at(url, middleware, checkpointer=None):
 
 @pytest.mark.parametrize("checkpointer", [InMemorySaver, None])
 def test_a_history_several_times_the_window_runs_and_reuses_the_servers_cache(live_url, checkpointer):
-    middleware = ContextBudgetMiddleware(on_event=(events := Events()))
+    middleware = ContextBudgetMiddleware(policy="excerpts", on_event=(events := Events()))
     agent, new = agent_at(live_url, [middleware], checkpointer and checkpointer()), opening()
     for number in range(100, 100 + CALLS):
         stored = agent.invoke({"messages": new}, config(), interrupt_before=["tools"])["messages"]
@@ -61,3 +61,9 @@ def test_a_history_several_times_the_window_runs_and_reuses_the_servers_cache(li
 def test_the_same_history_overflows_without_the_middleware(live_url):
     with pytest.raises(BadRequestError, match="exceeds the available context size"):
         agent_at(live_url, []).invoke({"messages": opening()})
+
+
+def test_a_stream_at_the_clients_defaults_is_billed_the_servers_figures(live_url):
+    agent = agent_at(live_url, [ContextBudgetMiddleware(on_event=(events := Events()))])
+    list(agent.stream({"messages": ["Hello."]}, stream_mode="messages"))
+    assert [event.reported for event in events.of("usage")] == [True]

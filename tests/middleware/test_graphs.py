@@ -228,12 +228,12 @@ def compacted(looping):
 
 def test_text_redacted_under_the_same_id_is_never_sent_again(compacted):
     agent, stored = compacted
-    assert "socket" in str(shape(agent.model.requests[-1][:3])), "the journal quotes it"
-    redacted = [m.model_copy(update={"content": m.text.replace("socket", "######")}) for m in stored]
+    assert "Page" in str(shape(agent.model.requests[-1][:4])), "the journal quotes it"
+    redacted = [m.model_copy(update={"content": m.text.replace("Page", "####")}) for m in stored]
     request = agent.send([*redacted, HumanMessage("Go on.")])
 
     assert_sound(agent)
-    assert "socket" not in str(shape(request)) and "######" in str(shape(request))
+    assert "Page" not in str(shape(request)) and "####" in str(shape(request))
     assert agent.events.of("compaction")[-1].reason == "plan_rebuilt"
 
 

@@ -98,7 +98,12 @@ def test_the_request_the_references_and_the_cache_survive_a_frame(hosted, build,
     sent = [request[:-1] if is_added(request[-1]) else request for request in served.requests]
     assert sum(not extends(*pair) for pair in pairwise(sent)) == len(events.of("compaction"))
     assert {event.reason for event in events.of("compaction")} == {"window"}
-    assert max(abs(event.estimate_error) for event in events.of("usage")[2:]) < 0.06
+    # A first journal is a kind of text that no count has covered, which its wider margin allows for.
+    first = events.of("compaction")[0].step
+    for meter, usage in [*zip(events.of("context_meter"), events.of("usage"), strict=True)][2:]:
+        assert abs(usage.estimate_error) < (
+            meter.margin / usage.input_tokens if usage.step == first else 0.06
+        )
 
 
 @entry_points
@@ -146,7 +151,7 @@ def test_a_message_that_was_rewritten_keeps_its_place(hosted, build, part):
     model, served = hosted([*reading_script(14), recalling("5")], LIMIT)
     stored = build(model, frame, on_event=Events()).invoke({"messages": OPENING}, config())["messages"]
     assert any(message.text.endswith(REQUEST) for message in served.requests[-1])
-    assert stored[4].text[:200] in stored[-2].text
+    assert any(stored[4].text in message.text for message in served.requests[-1][-2:])
 
 
 @entry_points
