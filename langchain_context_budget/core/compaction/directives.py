@@ -18,6 +18,8 @@ def directives(candidates: Candidates, held: Sequence[Step], free: float) -> lis
     """Newest first, less those that a later one repeats and those that are `held` already."""
     kept, seen, room = [], set[str](), DIRECTIVE_SHARE * free
     for step in reversed(candidates.steps):
+        if step.role != "system" and all(isinstance(message.content, str) for message in step.messages):
+            continue
         given = {name for message in step.messages for name in loaded_tools(message)}
         if step.role == "system":
             given = {str(step.messages[0].content)}

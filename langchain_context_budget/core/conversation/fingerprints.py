@@ -1,40 +1,59 @@
 """Tells whether messages are still what they were, so that nothing outlives the text it was made from."""
 
-from collections.abc import Collection, Iterable, Iterator
+import threading
+from collections.abc import Iterable, Sequence
 from itertools import repeat
-from operator import attrgetter, itemgetter
+from operator import itemgetter
+from typing import Any
 
+from cachetools import LRUCache, cached
 from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.core.conversation.parts import argument_text, blocks_of, calls_of, text_of
 from langchain_context_budget.core.digests import digest, text_digest
 
+# What is worked out from a long history is cached in blocks of so many messages or steps.
+BLOCK = 128
+SIGNED = ("tool_calls", "status")
 
-def fingerprints(messages: Iterable[BaseMessage]) -> Iterator[int]:
+
+def fingerprints(messages: Sequence[BaseMessage]) -> list[int]:
     """One for each message. It is the same in every process, and after any faithful store's round trip."""
-    for message in messages:
-        if isinstance(message.content, str):
-            content = [text_digest(message.content)]
-        else:
-            content = [text_digest(text_of(block) or _uncached(block)) for block in blocks_of(message)]
-        calls = [(call["name"], argument_text(call["args"])) for call in calls_of(message)]
-        yield digest((content, calls, message.__dict__.get("status") == "error"))
+    blocks = (messages[start : start + BLOCK] for start in range(0, len(messages), BLOCK))
+    return [own for block in blocks for own in (_cached_block if len(block) == BLOCK else _block)(block)]
 
 
-def fingerprint(messages: Iterable[BaseMessage]) -> int:
+def fingerprint(messages: Sequence[BaseMessage]) -> int:
     # Halved, because checkpoints and JSON clients keep only so many bits of an integer.
-    return digest([*fingerprints(messages)]) >> 32
+    return digest(fingerprints(messages)) >> 32
 
 
-def signature(messages: Collection[BaseMessage], names: tuple[str, ...] = ("tool_calls", "status")) -> int:
-    """A key for this process's caches. It runs on every call, so it loops in C."""
-    fields = [*map(attrgetter("__dict__"), messages)]
+def signature(messages: Iterable[BaseMessage], names: Sequence[str] = SIGNED) -> int:
+    """A key for this process's caches."""
+    return signature_of([*map(vars, messages)], names)
+
+
+def signature_of(fields: Sequence[dict[str, Any]], names: Sequence[str] = SIGNED) -> int:
+    """From the messages' fields. It runs on every call, so it loops in C."""
     try:
         # A string keeps its hash, so a long text costs no more than a short one.
         contents: object = hash((*map(itemgetter("content"), fields),))
     except TypeError:
-        contents = [hash(m.content) if isinstance(m.content, str) else m.content for m in messages]
+        contents = [hash(own) if isinstance(own, str) else own for own in map(itemgetter("content"), fields)]
     return digest([contents, *([*map(dict.get, fields, repeat(name))] for name in names)])
+
+
+def _block(messages: Sequence[BaseMessage]) -> list[int]:
+    found = []
+    for message in messages:
+        blocks = [message.content] if isinstance(message.content, str) else blocks_of(message)
+        content = [text_digest(_uncached(b) if (text := text_of(b)) is None else text) for b in blocks]
+        calls = [(call["name"], argument_text(call["args"])) for call in calls_of(message)]
+        found.append(digest((content, calls, vars(message).get("status") == "error")))
+    return found
+
+
+_cached_block = cached(LRUCache(4_000), key=signature, lock=threading.Lock())(_block)
 
 
 def _uncached(block: object) -> str:

@@ -1,8 +1,9 @@
 """The stored conversation, without the system messages that open it."""
 
 from collections.abc import Iterable, Sequence
-from itertools import compress, count, repeat
-from operator import attrgetter, eq
+from functools import cached_property
+from operator import itemgetter
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 
@@ -20,6 +21,7 @@ class History:
         self._messages, self._skipped = messages, 0
         while self._skipped < len(messages) and role_of(messages[self._skipped]) == "system":
             self._skipped += 1
+        self._columns: dict[str, list[Any]] = {}
         self.system = list(messages[: self._skipped])
 
     def __len__(self) -> int:
@@ -38,7 +40,14 @@ class History:
     def until(self, position: int) -> Sequence[BaseMessage]:
         return self._messages[self._skipped : position + self._skipped]
 
+    @cached_property
+    def fields(self) -> list[dict[str, Any]]:
+        """Each message's fields. Passes over the whole history read these, and so loop in C."""
+        return [*map(vars, self.since(0))]
+
     def where(self, field: str, value: object, end: int | None = None) -> list[int]:
-        """The positions at which a field has this value. It runs on every call, so it loops in C."""
-        values = map(attrgetter(field), self.until(len(self) if end is None else end))
-        return [*compress(count(), map(eq, values, repeat(value)))]
+        """The positions before `end` at which a field has this value."""
+        if field not in self._columns:
+            self._columns[field] = [*map(itemgetter(field), self.fields)]
+        values = self._columns[field][:end]
+        return [n for n, own in enumerate(values) if own == value] if value in values else []

@@ -36,7 +36,7 @@ def own_id(position: int, suffix: object) -> str:
 
 def escape_labels(text: str) -> str:
     """Quoted text in which nothing reads as one of our labels."""
-    return _LOOKALIKE.sub(r"[\\", text)
+    return _LOOKALIKE.sub(r"[\\", text) if "[#" in text else text
 
 
 def references(start: int, end: int) -> str:
@@ -89,7 +89,7 @@ def media_again(position: int) -> str:
 
 def speaker(role: str, name: str | None) -> str:
     if role == "ai":
-        return brief(name or "you")
+        return brief(name) if name else "you"
     return {"human": "user"}.get(role, role) + (f" {brief(name)}" if name else "")
 
 

@@ -37,7 +37,6 @@ def body_of(text: str) -> tuple[int, int]:
     return start, max(closing.start(), start) if closing else len(text)
 
 
-@cached(FIFOCache(50_000), key=hash, lock=threading.Lock())
 def reports_failure(text: str) -> bool:
     """Going by its opening and its last line."""
     ends = f"{text[:OUTCOME_CHARACTERS]}\n" + text[-OUTCOME_CHARACTERS:].rstrip().rpartition("\n")[2]

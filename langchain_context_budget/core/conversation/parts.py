@@ -96,7 +96,11 @@ def argument_text(value: Any) -> str:
 def arguments_of(call: Mapping[str, Any]) -> dict[str, Any]:
     """In the order of their slots. Arguments that did not parse have no name."""
     args = call["args"]
-    return {key: args[key] for key in sorted(args, key=str)} if isinstance(args, dict) else {"": args or ""}
+    return (
+        (args if len(args) < 2 else {key: args[key] for key in sorted(args, key=str)})
+        if isinstance(args, dict)
+        else {"": args or ""}
+    )
 
 
 def _plain(value: Any) -> Any:

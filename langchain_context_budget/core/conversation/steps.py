@@ -42,7 +42,9 @@ class PairedMessages:
         """One for each message; None for a result that we wrote."""
         self.repairs: Counter[str] | None = None
         calls = calls_of(stored[0])
-        if calls or len(stored) > 1 or self.role == "tool":
+        # The usual step is whole: each call is followed by its own plain result.
+        answers = [vars(m).get("tool_call_id", 0) if isinstance(m.content, str) else 0 for m in stored[1:]]
+        if answers != [call["id"] for call in calls] or self.role == "tool":
             self._pair(calls)
 
     def _pair(self, calls: list[Any]) -> None:

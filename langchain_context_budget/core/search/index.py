@@ -10,7 +10,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from langchain_context_budget.core.conversation.exchanges import step_around
-from langchain_context_budget.core.conversation.fingerprints import signature
+from langchain_context_budget.core.conversation.fingerprints import BLOCK, signature
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.conversation.marks import RECALL_KEY
@@ -19,7 +19,6 @@ from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.search.bm25 import Matches, Postings
 from langchain_context_budget.core.search.terms import Numbers, passages_of, terms_of
 
-BLOCK = 128
 CACHED_BYTES = 128_000_000
 # The bytes are meant for long threads, and the tiny blocks of short, finished ones must not take them all.
 MOST_BLOCKS = 8_000

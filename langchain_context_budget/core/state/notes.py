@@ -17,7 +17,7 @@ from cachetools import LRUCache
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-from langchain_context_budget.core.conversation.fingerprints import fingerprints, signature
+from langchain_context_budget.core.conversation.fingerprints import fingerprints, signature_of
 from langchain_context_budget.core.conversation.history import History
 
 # A client can forge a note where the thread has no secret, so what one unpacks to is bounded.
@@ -49,11 +49,11 @@ def opened(notes: Sequence[Note], history: History, *secrets: str) -> tuple[Note
     """The notes with their texts, less those whose messages have been edited, hidden or removed since."""
     if not (notes := tuple(note for note in notes if note.seen <= len(history))):
         return ()
-    seen = history.until(max(note.seen for note in notes))
+    seen = max(note.seen for note in notes)
     with _lock:
-        found = _opened.get(key := (notes, secrets, signature(seen)))
+        found = _opened.get(key := (notes, secrets, signature_of(history.fields[:seen])))
     if found is None:
-        prints = array("Q", fingerprints(seen))
+        prints = array("Q", fingerprints(history.until(seen)))
         found = tuple(own for note in notes if (own := _open(note, prints, secrets)).text)
         with _lock:
             _opened[key] = found

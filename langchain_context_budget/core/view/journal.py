@@ -1,15 +1,19 @@
 """Writes the journal's entries: each result whole, as a digest or as a row, and what the rest folds into."""
 
 import re
+import threading
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
+
+from cachetools import LRUCache, cached
 
 from langchain_context_budget.core.conversation import labels
 from langchain_context_budget.core.conversation.effects import LaterCalls
 from langchain_context_budget.core.conversation.entries import Entry, entries_of
 from langchain_context_budget.core.conversation.exchanges import is_output, written_call
+from langchain_context_budget.core.conversation.fingerprints import BLOCK, SIGNED, signature
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.outcomes import ending, reports_failure
 from langchain_context_budget.core.conversation.parts import calls_of
@@ -27,7 +31,7 @@ class Journal:
     def __init__(self, history: History, length: int, cost: Cost) -> None:
         self.history, self.length, self._cost = history, length, cost
         self.later = LaterCalls(history, length)
-        self.row = cache(partial(self.text, detail=Detail.ROW))
+        self.text = cache(self._text)
         self._entries: dict[Step, list[Entry]] = {}
 
     @cached_property
@@ -62,21 +66,16 @@ class Journal:
         return listed, self._fold(self.between(start, end), {entry.position for entry in listed})
 
     def _fold(self, steps: Sequence[Step], listed: set[int]) -> str:
-        """What the other messages hold, and which failed. There may be very many, so they are only glanced at."""
-        tools, said, failed, held = Counter[str](), Counter[str](), [], []
-        for step in steps:
-            calls = calls_of(step.messages[0])
-            for n, (at, message) in enumerate(zip(step.positions, step.messages, strict=True)):
-                if at is None or at in listed or not (n or (message.content and (message.text or not calls))):
-                    continue
-                held.append(at)
-                if n or (step.role == "human" and is_output(self.history, at)):
-                    tools[calls[min(n, len(calls)) - 1]["name"] or "" if calls else "command"] += 1
-                    text = message.content if isinstance(message.content, str) else str(message.text)
-                    failed += [at] if vars(message).get("status") == "error" or reports_failure(text) else []
-                elif not written_call(self.history, at):
-                    said[step.role] += 1
-        return labels.fold(held[0], held[-1] + 1, tools, said, failed) if tools or said else ""
+        """What the other messages hold, and which failed."""
+        unlisted: list[tuple[int, str, bool, bool]] = []
+        for start in range(0, len(steps), BLOCK):
+            unlisted += (
+                own for own in _glance(self.history, steps[start : start + BLOCK]) if own[0] not in listed
+            )
+        tools = Counter(name for _, name, is_result, _ in unlisted if is_result)
+        said = Counter(role for _, role, is_result, _ in unlisted if not is_result)
+        failed = [position for position, _, _, has_failed in unlisted if has_failed]
+        return labels.fold(unlisted[0][0], unlisted[-1][0] + 1, tools, said, failed) if unlisted else ""
 
     def texts(self, shown: Sequence[tuple[Entry, str]]) -> list[str]:
         """Each entry in its detail, for one message of the journal. Like digests share a header."""
@@ -91,10 +90,10 @@ class Journal:
                     digest = digest._replace(what=f"{digest.what}, as in #{head.position + 1}")
                 texts.append(self.text(entry, detail, digest))
             else:
-                texts.append(self.row(entry) if detail == Detail.ROW else self.text(entry, detail))
+                texts.append(self.text(entry, detail))
         return texts
 
-    def text(self, entry: Entry, detail: str, digest: Digest | None = None) -> str:
+    def _text(self, entry: Entry, detail: str, digest: Digest | None = None) -> str:
         whole, remark, text = detail == Detail.WHOLE, None, entry.text
         if digest:
             remark, text = digest.what, digest.text
@@ -116,6 +115,34 @@ class Journal:
             label = labels.label(entry.position, labels.speaker(entry.role, entry.name), remark)
         gap = "\n" if "\n" in text or digest else " "
         return f"{label}{gap}{labels.escape_labels(text)}" if text else label
+
+
+@cached(
+    LRUCache(1_000),
+    key=lambda history, steps: (
+        steps[0].position,
+        signature(
+            history.at(range(max(steps[0].position - 5, 0), min(steps[-1].end + 5, len(history)))),
+            (*SIGNED, "type"),
+        ),
+    ),
+    lock=threading.Lock(),
+)
+def _glance(history: History, steps: Sequence[Step]) -> list[tuple[int, str, bool, bool]]:
+    """For each result and each message with words: its position, its tool or role, which, and if it failed."""
+    found = []
+    for step in steps:
+        calls = calls_of(step.messages[0])
+        for n, (at, message) in enumerate(zip(step.positions, step.messages, strict=True)):
+            text = message.content if isinstance(message.content, str) else str(message.text)
+            if at is not None and (n or (step.role == "human" and is_output(history, at))):
+                tool = calls[min(n, len(calls)) - 1]["name"] or "" if calls else "command"
+                found.append(
+                    (at, tool, True, vars(message).get("status") == "error" or reports_failure(text))
+                )
+            elif at is not None and (text or not calls) and not written_call(history, at):
+                found.append((at, step.role, False, False))
+    return found
 
 
 def digesters_for(entries: Iterable[Entry]) -> dict[Entry, Digester]:

@@ -1,11 +1,12 @@
 """Finds the results that are instructions and still hold, wherever they arrived."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from langchain_context_budget.core.conversation import effects
 from langchain_context_budget.core.conversation import vocabulary as words
-from langchain_context_budget.core.conversation.effects import effect_of
+from langchain_context_budget.core.conversation.effects import Effect
 from langchain_context_budget.core.conversation.entries import Entry
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 
@@ -13,7 +14,12 @@ from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 SHORTEST_NAME = 5
 
 
-def in_force(entries: Sequence[Entry], tools: Collection[str], said: str) -> Iterator[Entry]:
+def in_force(
+    entries: Sequence[Entry],
+    tools: Collection[str],
+    said: str,
+    effect_of: Callable[[Any], Effect] = effects.effect_of,
+) -> Iterator[Entry]:
     """Newest first, with files that the user names in `said` last. A later edit of a file comes with it."""
     has_list, named = False, []
     texts: set[str] = set()

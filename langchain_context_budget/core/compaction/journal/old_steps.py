@@ -1,5 +1,6 @@
 """What a choice needs to know of the old steps: their entries, and what each form of each costs."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from itertools import accumulate, takewhile, tee
@@ -26,8 +27,8 @@ ROW_TOKENS = 60
 LEAST_ROWS, MOST_TURNS = 40, 1_000
 # A digest is tried for this many characters of results for each token of room.
 DIGESTED_CHARACTERS = 12
-# So many rows are counted exactly, and the rest at their rate.
-COUNTED_ROWS = 40
+# So many short entries of a role are counted exactly, and the rest at their rate.
+COUNTED = 40
 
 
 class Old:
@@ -42,9 +43,11 @@ class Old:
         everything = self.journal.entries(self._near(old))
         self.entries = [entry for entry in everything if entry.step in old]
         self.in_force = [
-            e for e in in_force(everything, compaction.in_force_tools, self.said) if e.step in old
+            e
+            for e in in_force(everything, compaction.in_force_tools, self.said, self.journal.later.effect)
+            if e.step in old
         ]
-        self._rows = [0, 0, 0]
+        self._rates: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0])
         self.results = [entry for entry in reversed(self.entries) if entry.call]
         self.long = [entry for entry in self.results if entry.is_long and not entry.failed]
         alike: dict[str, list[Entry]] = {}
@@ -162,15 +165,12 @@ class Old:
     def _cost(self, entry: Entry, detail: str) -> int:
         if detail == Detail.FOLDED:
             return 0
-        if detail == Detail.ROW:
-            return self._row_cost(self.journal.row(entry))
         digest = self.digests[entry][0] if detail == Detail.DIGEST else None
-        return self.compaction.count(self.journal.text(entry, detail, digest)) + 1
-
-    def _row_cost(self, row: str) -> int:
-        rows, tokens, characters = self._rows
-        if rows >= COUNTED_ROWS:
-            return round(len(row) * tokens / characters)
-        cost = self.compaction.count(row) + 1
-        self._rows = [rows + 1, tokens + cost, characters + len(row)]
+        text = self.journal.text(entry, detail, digest) if digest else self.journal.text(entry, detail)
+        counted, tokens, characters = rate = self._rates[entry.role]
+        if counted >= COUNTED and len(text) < 2 * SHORT_RESULT:
+            return round(len(text) * tokens / characters)
+        cost = self.compaction.count(text) + 1
+        if len(text) < 2 * SHORT_RESULT:
+            rate[:] = counted + 1, tokens + cost, characters + len(text)
         return cost
