@@ -59,13 +59,10 @@ class Saving:
                 if self.compactions
                 else "it would not have compacted"
             )
-            return (
-                f'compact_at="cheapest" would have saved little or nothing of {_money(self.cost)}: '
-                f"on these calls {why}."
-            )
+            return f'compact_at="cheapest" would have saved little or nothing: on these calls {why}.'
         return (
             f'compact_at="cheapest" would have saved about {self.share:.0%} at your prices: '
-            f"{_money(self.cheapest_cost)} instead of {_money(self.cost)}, "
+            f"{_money(self.cheapest_cost)} instead of {_money(self.cost)} for input and output, "
             f"with {counted(self.compactions, 'compaction')} and their notes."
         )
 
@@ -117,11 +114,13 @@ def _saving(session: Session, prices: Callable[[str], Prices], fill: float) -> S
         rerun = _Rerun(run, prices, fill)
         cost, cheapest = cost + rerun.recorded_cost, cheapest + rerun.totals.cost
         compactions += rerun.compactions
-    return Saving(cost, cheapest, compactions, tuple(_notes(calls, prices))) if cost else None
+    return Saving(cost, cheapest, compactions, tuple(_notes(session, prices))) if cost else None
 
 
-def _notes(calls: Sequence[CallSummary], prices: Callable[[str], Prices]) -> Iterator[str]:
-    for call in calls:
+def _notes(session: Session, prices: Callable[[str], Prices]) -> Iterator[str]:
+    if any(call.compacted for call in session.calls):
+        yield "The notes of the compactions that were really made are in neither figure."
+    for call in session.calls:
         is_discounted = (own := prices(call.model)).cache_read < own.input
         if not call.reported and is_discounted:
             yield "Where no server's count was recorded, the prompt cache is taken to have worked."

@@ -402,3 +402,17 @@ def test_what_is_remembered_between_calls_is_bounded():
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert bound / 2 < held < bound * 1.2
+
+
+@pytest.mark.parametrize("policy", ["summarize", "relevance", "mask_tool_results", "oldest_first"])
+def test_a_result_of_which_no_line_was_sent_is_never_recorded_as_shown(tmp_path, policy):
+    agent = capturing(tmp_path, reading_script(20), window=2_600, policy=policy)
+    stored, unsent = agent.run(), set()
+    for record, request in zip(records(tmp_path), agent.model.requests, strict=True):
+        sent, omitted = "\n".join(message.text for message in request), record["omitted"]
+        fates = {at: fate for start, end, fate in omitted["fates"] for at in range(start, end)}
+        for at in range(2, record["history_length"], 2):
+            if not any(line in sent for line in stored[at].text.splitlines()):
+                unsent.add(fates.get(at, "left out"))
+                assert at not in omitted["quoted"]
+    assert unsent and unsent <= {"row", "folded", "left out"}

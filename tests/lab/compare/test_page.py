@@ -103,6 +103,7 @@ def test_the_page_explains_itself_and_gives_settings_that_the_library_accepts(tm
 @pytest.mark.browser
 def test_the_page_names_a_files_own_window_and_says_how_little_few_compactions_show(tmp_path):
     saved = {"window": 4_000, "reserve": 200, "messages": messages_to_dict(history(16))}
+    saved["questions"] = [{"question": "What is the task?", "evidence": [["Find the faulty invoice."]]}]
     (source := tmp_path / "chat.json").write_text(json.dumps(saved))
     result = compare(source, policies="summarize")
     write_page(file := tmp_path / "compare.html", for_browser(result))

@@ -166,7 +166,7 @@ def test_each_compaction_shows_what_was_recorded(page, open_report, tmp_path, so
     (agent := capturing(tmp_path / "capture", reading_script(14), window=2_600, **files)).run()
     first, *_ = recorded = agent.events.of("compaction")
     open_report("", tmp_path / source)
-    columns = ("Call", "Tokens before", "Tokens after", "Policy", "Reason", "Total left out so far")
+    columns = ("Call", "Tokens before", "Tokens after", "Policy", "Reason", "Left out, in all")
     assert [tuple(map(row.get, columns)) for row in table(page, "compactions")] == [
         (f"Call {e.step}", e.tokens_before, e.tokens_after, "oldest_first", "over the budget", e.evicted)
         for e in recorded
@@ -177,6 +177,7 @@ def test_each_compaction_shows_what_was_recorded(page, open_report, tmp_path, so
     said = f"from {first.tokens_before:,} to {first.tokens_after:,} tokens"
     expect(page.locator("#call-compactions")).to_contain_text(said)
     expect(page.locator("#call-fates")).to_contain_text(str(first.evicted))
+    expect(page.locator("#compactions-card h2")).to_contain_text("last two columns are running totals")
     assert "excerpts" not in page.locator("main").inner_text()
 
 
@@ -196,8 +197,8 @@ def test_a_stored_thread_shows_the_compactions_that_its_stamps_hold(page, open_r
             "Reason": "over the budget",
             "Messages before": event.messages_before,
             "Messages after": event.messages_after,
-            "Total listed or shortened so far": "unknown",
-            "Total left out so far": "unknown",
+            "Listed or shortened, in all": "unknown",
+            "Left out, in all": "unknown",
         }
         for event in recorded
     ]
@@ -352,12 +353,10 @@ def test_a_message_that_a_lookup_quotes_is_marked(page, open_report, tmp_path):
     agent = capturing(tmp_path, [], window=2_600, policy="oldest_first")
     agent.run([*chat, HumanMessage("Where is the zeppelin moored?")])
     open_report("", tmp_path)
-    row = messages(page)[6]
-    assert (row["Item"], row["Sent"], row["Tokens after"]) == (
-        "message 7, user",
-        "looked up",
-        "in the lookup",
-    )
+    marked = [row for row in messages(page) if row["Sent"] == "looked up"]
+    assert len(marked) == agent.events.of("lookup")[0].messages
+    assert "message 7, user" in [row["Item"] for row in marked]
+    assert "in the lookup" in [row["Tokens after"] for row in marked]
     assert "passages looked up" in [row["Item"] for row in table(page, "items")]
     assert "excerpts" not in page.locator("main").inner_text()
 
@@ -369,7 +368,7 @@ def test_a_message_that_a_lookup_quotes_is_marked(page, open_report, tmp_path):
 def test_an_older_capture_says_what_it_cannot_tell(page, open_report, tmp_path, policy, fate):
     script = [*reading_script(30), call("dump")]
     capturing(
-        tmp_path, script, tools=[read, named_tool("dump", text(5_000))], window=2_600, policy=policy
+        tmp_path, script, tools=[read, named_tool("dump", text(5_000))], window=5_000, policy=policy
     ).run()
     older = [record | {"omitted": None} for record in records(tmp_path)]
     session_file(tmp_path).write_text("".join(f"{json.dumps(record)}\n" for record in older))
