@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from langchain.agents import create_agent
 
 from langchain_context_budget import ContextBudgetMiddleware
-from langchain_context_budget.core.compaction.notes import AUTOMATIC
+from langchain_context_budget.core.compaction.journal.notes import AUTOMATIC
 from tests.support.agents import Events, config
 from tests.support.conversations import read
 from tests.support.wire import replies

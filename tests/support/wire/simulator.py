@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from langchain_context_budget.core.compaction.notes import AUTOMATIC
+from langchain_context_budget.core.compaction.journal.notes import AUTOMATIC
 from tests.support.conversations import text
 
 
