@@ -120,17 +120,17 @@ def _saving(session: Session, prices: Callable[[str], Prices], fill: float) -> S
 def _notes(session: Session, prices: Callable[[str], Prices]) -> Iterator[str]:
     if any(call.compacted for call in session.calls):
         yield "The notes of the compactions that were really made are in neither figure."
-    for call in session.calls:
-        is_discounted = (own := prices(call.model)).cache_read < own.input
-        if not call.reported and is_discounted:
-            yield "Where no server's count was recorded, the prompt cache is taken to have worked."
-            return
-        if call.usage.cache_read_tokens and not is_discounted:
-            yield (
-                "Cache reads are billed here as plain input, which overstates the saving. "
-                f"Set {env_name('cache_read_price')}."
-            )
-            return
+    discounted = {call.model: (own := prices(call.model)).cache_read < own.input for call in session.calls}
+    has_price = any(discounted.values())
+    if any(call.usage.cache_read_tokens and not discounted[call.model] for call in session.calls):
+        yield (
+            "Cache reads are billed here as plain input, which overstates the saving. "
+            f"Set {env_name('cache_read_price')}."
+        )
+    elif has_price and not all(call.reported for call in session.calls):
+        yield "Where no server's count was recorded, the prompt cache is taken to have worked."
+    elif has_price and session.calls[1:] and not any(call.usage.cache_read_tokens for call in session.calls):
+        yield "Some sessions record no cache read. With a prompt cache that works, the saving is smaller."
 
 
 def _runs(calls: Sequence[CallSummary]) -> Iterator[Sequence[CallSummary]]:

@@ -63,6 +63,7 @@ def test_a_price_step_and_a_cache_that_is_never_hit_each_add_to_the_saving():
 
 def test_what_was_assumed_about_the_cache_is_said():
     assert "overstates" in saving(counted_chat(100, 2_000), input_price=3).caveats()[-1]
+    assert "no cache read" in saving(counted_chat(100, 2_000, cached=False), **PRICES).caveats()[-1]
     assert "taken to have worked" in saving(history(3), **PRICES).notes[0]
 
 
