@@ -54,12 +54,10 @@ class Call:
         self.started_ns = time.time_ns()
         target = replace(target, rules=target.rules.given(request.tools))
         self.prompt = prompt = Prompt(request)
-        if config.enforce:
-            prompt.history = with_current_recalls(prompt.history, config.lookup.embedder, request.by_source)
-        self._history = history = prompt.history
+        recall = RECALL_TOOL in map(tool_name, request.tools)
+        history = prompt.history
         request = replace(request, system=prompt.messages)
         self.target, self._config = target, config
-        recall = RECALL_TOOL in map(tool_name, request.tools)
         try:
             self._limits = limits = CallLimits.of(config.sizes, target)
         except ConfigurationError:
@@ -74,6 +72,10 @@ class Call:
             )
         basis = config.basis(target.name, limits.window if limits else None, recall)
         self._state = state = (store or ReplyStore(history)).load(short_digest(target.name), basis)
+        is_answered = len(history) and history[len(history) - 1].name == RECALL_TOOL
+        if config.enforce and (recall or is_answered or state.fetches.recalls):
+            history = with_current_recalls(history, config.lookup.embedder, request.by_source)
+        self._history = prompt.history = history
         if limits and state.last:
             limits.follow(state.last)
 

@@ -11,8 +11,8 @@ from langchain_context_budget.core.request import Request
 from langchain_context_budget.core.state.stamp import Stamp
 
 INSTRUCTION_TOKENS = 200
-# With more steps than this left off, the summary would miss too much.
-MOST_LEFT_OFF = 6
+# With more of the request than this left off, the notes would miss too much.
+MOST_LEFT_OFF = 0.75
 
 
 class Previous(NamedTuple):
@@ -30,10 +30,15 @@ def previous_request(
     view = measured.view
     if not last or last.plan_id != (view.plan.id if view.plan else None):
         return None
-    for start in reversed(view.recent_starts[-MOST_LEFT_OFF:]):
-        tokens = measured.total - sum(measured.message_tokens[start:]) + INSTRUCTION_TOKENS
+    tokens, end = measured.total + INSTRUCTION_TOKENS, len(view.messages)
+    for start in reversed(view.recent_starts):
+        tokens, end = tokens - sum(measured.message_tokens[start:end]), start
+        if tokens < (1 - MOST_LEFT_OFF) * limits.budget:
+            break
         if start and tokens + measured.margin * tokens // measured.total <= limits.budget:
             # A template may have put messages of its own among those of the view.
-            end = next((n for n, sent in enumerate(request.messages) if sent is view.messages[start]), start)
-            return Previous(request.messages[:end], view.positions[start] or 0)
+            sent_end = next(
+                (n for n, sent in enumerate(request.messages) if sent is view.messages[start]), start
+            )
+            return Previous(request.messages[:sent_end], view.positions[start] or 0)
     return None

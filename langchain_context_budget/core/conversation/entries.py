@@ -15,6 +15,9 @@ from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.conversation.vocabulary import FAILURE
 from langchain_context_budget.core.results.records import unwrapped
 
+# A row gives so much of what somebody said.
+SHORT_WORDS = 130
+
 
 @dataclass(slots=True, eq=False)
 class Entry:
@@ -33,7 +36,7 @@ class Entry:
 
     @property
     def is_long(self) -> bool:
-        return len(self.text) > SHORT_RESULT
+        return len(self.text) > (SHORT_RESULT if self.call else SHORT_WORDS)
 
 
 def entries_of(step: Step, history: History | None = None) -> list[Entry]:

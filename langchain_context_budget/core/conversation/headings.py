@@ -48,6 +48,10 @@ class Headings:
             while depth == 0 and first and n - first < 2 and level[first - 1][1] + 1 == level[first][0]:
                 first -= 1
             found += level[first : n + 1]
+        # A paragraph of several lines is often a record, and its first line says which.
+        blank = self._text.rfind("\n\n", max(offset - 1_000, 0), offset)
+        if blank >= 0 and not found and (end := self._text.find("\n", blank + 2, offset)) > 0:
+            found.append((blank + 2, end))
         return [(start, min(end + 1, start + HEADING_CHARACTERS)) for start, end in found if start < offset]
 
 

@@ -101,7 +101,14 @@ def called(call: Mapping[str, Any], author: str | None = None, whole: bool = Fal
         is_record = isinstance(value, dict) and len(argument_text(value)) > HINT_CHARACTERS and not whole
         fields = sorted(value.items(), key=str)[:MOST_NAMED] if is_record else ()
         texts |= {f"{name}.{key}": argument_text(own) for key, own in fields} or {name: argument_text(value)}
-    shown = sorted(((name, text if whole else brief(text)) for name, text in texts.items()), key=_length)
+    most = HINT_CHARACTERS if len(texts) < 3 else HINT_CHARACTERS // 2
+    shown = sorted(
+        (
+            (name, text if whole else brief(text, most if " " in text else HINT_CHARACTERS))
+            for name, text in texts.items()
+        ),
+        key=_length,
+    )
     listed = shown[0][1] if len(shown) == 1 else ", ".join(f"{name}={text}" for name, text in shown)
     return escape_labels(f"{f'{brief(author)} called ' if author else ''}{call['name']}({listed})")
 

@@ -1,6 +1,7 @@
 """Decides whether a user message refers to something that was left out, and so deserves a lookup."""
 
 import re
+from itertools import chain
 from math import log
 
 import numpy as np
@@ -25,10 +26,14 @@ IN_HAND = 1.8
 # An identifier that so few passages hold is a match, as is an embedding so many deviations above the rest.
 RARE_NAME, STANDOUT = 6, 4.5
 
+# Where there are notes, a question is looked up among so many sentences, for a term in so few passages.
+FEW_SENTENCES, RARE = 3, 2
+# Not a date or a time, which many messages carry.
+_IDENTIFIER = re.compile(r"[^\W\d][_\d]|[a-z][A-Z]|\w-\d|\d{5}")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 
 
-def share_deserved(message: str, ranking: Ranking) -> float:
+def share_deserved(message: str, ranking: Ranking, has_notes: bool) -> float:
     """The share of a full lookup to spend: 0, `SMALL` or 1."""
     matches, hidden = ranking.matches, ranking.scores > 0
     if not hidden.any():
@@ -51,9 +56,19 @@ def share_deserved(message: str, ranking: Ranking) -> float:
     scores = matches.scores()
     in_hand = scores[~hidden].max(initial=0) > IN_HAND * scores[hidden].max()
     names = ((matches.terms & NAME) > 0) & (matches.frequency <= RARE_NAME)
-    if not in_hand and (
+    is_found = not in_hand and (
         coverage(True) > needed or asked > ASKING_COVERAGE or (ranking.standout or 0) > STANDOUT
-    ):
+    )
+    if has_notes and not ((length := len(_sentences(message.strip()))) == 1 and asks(message)):
+        # Notes are enough for small talk, so a question among other words has to name something rare.
+        among = np.isin(matches.terms, [*chain(*asking)])
+        is_found &= (
+            length <= FEW_SENTENCES
+            and asked > STRONG_COVERAGE
+            and bool(matches.held(among * (matches.frequency <= RARE))[hidden].any())
+        )
+        names &= bool(_IDENTIFIER.search(message))
+    if is_found:
         return 1 if len(sentences) < 2 or asked > STRONG_COVERAGE else SMALL
     return SMALL if matches.held(names.astype(float))[hidden].any() else 0
 

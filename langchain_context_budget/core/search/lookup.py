@@ -12,7 +12,7 @@ import numpy as np
 
 from langchain_context_budget.core.budget.limits import Limits, Size, in_tokens
 from langchain_context_budget.core.budget.meter import Measurement, Meter
-from langchain_context_budget.core.conversation.exchanges import is_request
+from langchain_context_budget.core.conversation.exchanges import is_output, is_request
 from langchain_context_budget.core.conversation.parts import Part, Passage
 from langchain_context_budget.core.search.gate import SMALL, asks, share_deserved
 from langchain_context_budget.core.search.index import Index
@@ -89,7 +89,10 @@ def look_up(
     sent = (p for p in view.positions if p is not None and p not in view.shortened)
     whole = np.array([*sent, *(p for p in view.quoted if view.is_whole(p, history))])
     ranking = rank(index, query, lambda positions: ~np.isin(positions, whole), settings.embedder)
-    share = share_deserved(query, ranking)
+    if settings.size == "on" and not any(view.is_result) and not is_output(history, at - 2):
+        # What people said comes in short passages, and a lookup is paid for until the next compaction.
+        size = min(size, LEAST_TOKENS)
+    share = share_deserved(query, ranking, bool(plan.notes))
     spare = _spare(measured, plan, at, limits, size, is_full=share == 1)
     if share == 1 and asks(query):
         # A plain question about the past is never turned away, even if that takes a compaction.

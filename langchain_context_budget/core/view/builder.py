@@ -137,7 +137,7 @@ class ViewBuilder(MessageSequence):
             if (role, name) == main:
                 lines += [(-1, folded)] if folded else []
                 lines += self._due_notes(end).items() if role == "tool" else ()
-            if role == "human" or not self._explained:
+            if (role == "human" and entries) or not self._explained:
                 lines.append((-2, labels.journal_heading(self._recall, bool(self._shown.details))))
             text, self._explained = "\n".join(text for _, text in sorted(lines, key=_first)), True
             key = labels.own_id(start, f"journal-{len(self.view.messages)}")

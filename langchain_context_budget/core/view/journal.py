@@ -11,7 +11,7 @@ from cachetools import LRUCache, cached
 
 from langchain_context_budget.core.conversation import labels
 from langchain_context_budget.core.conversation.effects import LaterCalls
-from langchain_context_budget.core.conversation.entries import Entry, entries_of
+from langchain_context_budget.core.conversation.entries import SHORT_WORDS, Entry, entries_of
 from langchain_context_budget.core.conversation.exchanges import is_output, written_call
 from langchain_context_budget.core.conversation.fingerprints import BLOCK, SIGNED, signature
 from langchain_context_budget.core.conversation.history import History
@@ -104,7 +104,7 @@ class Journal:
             # A message says what it is about at its start, and asks at its end.
             remark, text = (
                 "in part",
-                f"{labels.brief(text)} {labels.brief(text[-labels.HINT_CHARACTERS // 2 :])}",
+                f"{labels.brief(text, SHORT_WORDS * 2 // 3)} {labels.brief(text[-SHORT_WORDS // 3 :])}",
             )
         if call := entry.call:
             author = entry.step.messages[0].name if entry.step.role == "ai" else None

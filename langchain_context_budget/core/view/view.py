@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from langchain_core.messages import BaseMessage
 
+from langchain_context_budget.core.conversation.entries import SHORT_WORDS
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.outcomes import SHORT_RESULT
 from langchain_context_budget.core.conversation.parts import role_of
@@ -51,9 +52,8 @@ class View:
         """Whether all the text of this stored message is there, in the journal or in its place."""
         if self.plan and position in self.quoted:
             detail = self.plan.detail(position)
-            return detail == Detail.WHOLE or (
-                detail == Detail.ROW and len(history[position].text) <= SHORT_RESULT
-            )
+            short = SHORT_RESULT if role_of(history[position]) == "tool" else SHORT_WORDS
+            return detail == Detail.WHOLE or (detail == Detail.ROW and len(history[position].text) <= short)
         return position in self.positions and position not in self.shortened
 
     def vectors(self) -> Vector:

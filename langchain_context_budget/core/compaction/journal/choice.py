@@ -20,7 +20,8 @@ FRESH = 16
 # However much those take, the rest gets this share of the usual room.
 LEAST_SHARE = 0.4
 # Shares of the rest, in their order of claim. What one leaves goes to the next.
-ALL_USER_WORDS, SOME_USER_WORDS, SHORT_ROWS, EXCHANGES, AGENT_WORDS, LONG_ROWS = 0.9, 0.15, 0.3, 0.4, 0.4, 0.5
+ALL_USER_WORDS, UNUSUAL_WORDS, LATEST_WORDS = 0.9, 0.6, 0.2
+SHORT_ROWS, EXCHANGES, AGENT_WORDS, LONG_ROWS = 0.3, 0.4, 0.4, 0.5
 # Rows and digests that outgrow their room fall back to this share of it, so that several compactions in a
 # row leave the journal's beginning as it is, and the prompt cache keeps it.
 FALL_BACK = 0.5
@@ -54,11 +55,14 @@ class Choice:
         self._most, self._limit = most, min(max(room, self.tokens + LEAST_SHARE * room), most)
         left, talk = self._limit - self.tokens, [entry for entry in old.entries if not entry.call]
         said, own = [e for e in talk if e.role == "human"], [e for e in reversed(talk) if e.role != "human"]
-        if not self._take([said], Detail.WHOLE, ALL_USER_WORDS * left):
-            self._take(([entry] for entry in reversed(said)), Detail.WHOLE, SOME_USER_WORDS * left)
-            self._take(unusual_first(said), Detail.WHOLE, SOME_USER_WORDS * left)
+        talk_room = left
+        if not self._take([said[::-1]], Detail.WHOLE, ALL_USER_WORDS * left):
+            # Talk that has to leave in part is a chat's bulk, and fills no more than whole steps do.
+            talk_room = share**2 * left
+            self._take(unusual_first(said), Detail.WHOLE, UNUSUAL_WORDS * left)
+            self._take(([entry] for entry in reversed(said)), Detail.WHOLE, LATEST_WORDS * talk_room)
         self._take(short, Detail.ROW, SHORT_ROWS * left, misfits=0)
-        self._take_steps(exchanges, EXCHANGES * left)
+        self._take_steps(exchanges, EXCHANGES * talk_room)
         # A closing reply is shown with its request or not at all.
         closing = {step for reply in old.replies.values() for step in reply}
         remarks = [entry for entry in own if entry.step not in closing]
@@ -68,11 +72,19 @@ class Choice:
         self._take(short, Detail.ROW, inf, misfits=0)
         if self._take([talk[::-1]], Detail.WHOLE, inf):
             self._take_steps(exchanges, inf)
-        self._take(([entry] for entry in reversed(said) if entry.is_long), Detail.ROW, SOME_USER_WORDS * left)
+        self._take(
+            ([entry] for entry in reversed(said) if len(entry.text) > left),
+            Detail.ROW,
+            LATEST_WORDS * talk_room,
+        )
         self._take_digests()
         # Free room lets the agent work, so whole steps fill only a share of it.
         still_shown = takewhile(lambda step: step.position >= old.previous.end, reversed(old.compaction.old))
-        self._take_steps(([step] for step in still_shown), share * room - self.tokens, misfits=0)
+        self._take_steps(
+            ([step] for step in still_shown),
+            share * min(room, talk_room + room - left) - self.tokens,
+            misfits=0,
+        )
 
     def plan(self, base: Plan) -> Plan:
         letters = [Detail.FOLDED] * self._old.journal.length

@@ -94,7 +94,7 @@ class Notebook:
         ]
         try:
             if fresh and writer.follow_up and not self.error:
-                text = writer.follow_up(AUTOMATIC + self._task(fresh, focus))
+                text = writer.follow_up(AUTOMATIC + self._task(fresh, writer.follow_up_end, focus))
                 # A model that answers with a tool call gives no text, and is asked again without its tools.
                 if text or not writer.may_ask:
                     self._add(text, fresh, writer.follow_up_end)
@@ -109,7 +109,11 @@ class Notebook:
                 if sent > self._room / 2 or self.error:
                     break
                 messages, batch = self._batch(rest, pins, writer)
-                self._add(self._ask(writer, messages, self._task(batch, focus)), batch, batch[-1].step.end)
+                self._add(
+                    self._ask(writer, messages, self._task(batch, batch[-1].step.end, focus)),
+                    batch,
+                    batch[-1].step.end,
+                )
                 sent += self._candidates.meter.cost(messages)
             if len(self.notes) > 1 and self._size(self.notes) > self._share and not self.error:
                 self._merge(writer, pins)
@@ -143,16 +147,16 @@ class Notebook:
                 break
         return wanted[::-1]
 
-    def _task(self, entries: Sequence[Entry], focus: str) -> str:
+    def _task(self, entries: Sequence[Entry], end: int, focus: str) -> str:
         calls = [labels.brief(labels.called(entry.call), 60) for entry in entries if entry.call]
         said = [json.dumps(labels.brief(e.text, 60), ensure_ascii=False) for e in entries if not e.call]
-        what = [f"the results of {', '.join(calls)}"] if 0 < len(calls) <= NAMED_CALLS else []
-        what += [f"the results from {calls[0]} through {calls[-1]}"] if len(calls) > NAMED_CALLS else []
-        what += (
-            [f"what was said from {said[0]} through {said[-1]}"]
-            if len(said) > 1
-            else [f"the message {s}" for s in said]
+        named = ", ".join(calls) if len(calls) <= NAMED_CALLS else f"from {calls[0]} through {calls[-1]}"
+        # With their number, since a model that goes by cursors alone is easily one short.
+        last = ", up to and including the very last result above" * (
+            entries[-1].step.end == end and bool(entries[-1].call)
         )
+        what = [f"{len(calls)} tool result{'s' * (len(calls) > 1)} ({named}){last}"] if calls else []
+        what += [f"what was said from {said[0]} through {said[-1]}"] if said else []
         focus = focus and f" Above all keep: {json.dumps(focus, ensure_ascii=False)}."
         return TAKE.format(
             what=", and ".join(what),

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from langchain_context_budget.core.conversation.entries import Entry
 from langchain_context_budget.core.conversation.labels import called
@@ -10,6 +11,8 @@ from langchain_context_budget.core.search.terms import UNSPACED_SCRIPTS, terms_o
 
 # A term is rare if at most this many of the user's messages have it.
 RARE = 3
+# A message stands out if its share of rare terms is this many times the usual.
+STANDS_OUT = 3
 # So many of the newest messages are compared, and so much of each text is read.
 MOST_MESSAGES, MOST_CHARACTERS = 400, 20_000
 # A reply has to repeat this many of a result's own terms. A figure or an identifier counts twice.
@@ -19,12 +22,14 @@ _WORD = re.compile(rf"[{UNSPACED_SCRIPTS}]{{2}}|\d[\d.,]*\d|\w{{4,}}")
 
 
 def unusual_first(said: Sequence[Entry]) -> Iterator[list[Entry]]:
-    """Each message with the later ones that share a rare term with it, since those may correct it."""
+    """Each message that stands out, with the later ones that share a rare term and so may correct it."""
     terms = {entry: set(terms_of(entry.text[:MOST_CHARACTERS])) for entry in said[-MOST_MESSAGES:]}
     times = Counter(term for own in terms.values() for term in own)
     rare = {entry: {term for term in own if times[term] <= RARE} for entry, own in terms.items()}
-    for entry in sorted(rare, key=lambda e: (-len(rare[e]) / (len(terms[e]) + 2), -e.position)):
-        if not rare[entry]:
+    scores = {entry: len(rare[entry]) / (len(own) + 2) for entry, own in terms.items()}
+    least = STANDS_OUT * fmean(scores.values() or [0])
+    for entry in sorted(rare, key=lambda entry: (-scores[entry], -entry.position)):
+        if scores[entry] <= least:
             return
         yield [
             entry,
