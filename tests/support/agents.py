@@ -1,15 +1,16 @@
 """Runs a scripted model in a real agent."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import HumanMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 
 from langchain_context_budget import ContextBudgetMiddleware, recall_tool
-from tests.support.conversations import read
+from tests.support.conversations import asking, read
 from tests.support.models import ScriptedModel
 
 
@@ -69,5 +70,18 @@ _RECALL = _recall_graph()
 
 def recall(stored, **args):
     """What the recall tool answers when the agent calls it after these messages."""
-    call = AIMessage("", tool_calls=[{"id": "r", "name": "recall_context", "args": args}])
-    return _RECALL.invoke({"messages": [*stored, call]})["messages"][-1].content
+    return _RECALL.invoke({"messages": [*stored, asking(**args)]})["messages"][-1].content
+
+
+def recall_pages(stored, **args):
+    """Every page of an answer, each asked for as the one before says."""
+    pages = [recall(stored, **args)]
+    while more := re.search(r"Go on with ((?:\w+=[\d-]+ ?)+)", pages[-1].rpartition("\n")[2]):
+        args |= {"start": 0} | dict(pair.split("=") for pair in more[1].split())
+        pages.append(recall(stored, **args))
+    return pages
+
+
+def body(page):
+    """A page without its label and its closing line."""
+    return page.partition("\n")[2].rpartition("\n")[0]

@@ -9,6 +9,7 @@ WORDS = (  # noqa: SIM905
     "order invoice ledger branch commit parser socket buffer window request client server schema record "
     "value index cursor handle stream packet the of and to with from into after before"
 ).split()
+_SPEAKERS = (HumanMessage, AIMessage)
 
 
 def text(words, seed=0):
@@ -44,6 +45,11 @@ def step(name, output, status="success", **args):
     return [AIMessage("", tool_calls=[call]), ToolMessage(output, tool_call_id="c", name=name, status=status)]
 
 
+def asking(**args):
+    """An assistant message that calls the recall tool."""
+    return AIMessage("", tool_calls=[{"id": "r", "name": "recall_context", "args": args}])
+
+
 def reading_script(pages, words=150):
     return [calling(page, words=words) for page in range(pages)]
 
@@ -51,6 +57,21 @@ def reading_script(pages, words=150):
 def history(steps, words=150, task="Find the faulty invoice."):
     pairs = ((calling(page, words=words), result(page, words)) for page in range(steps))
     return [HumanMessage(task), *(message for pair in pairs for message in pair)]
+
+
+def talk(turns, words=20):
+    """A chat with no tools, which ends in a reply."""
+    return [speaker(text(words, 2 * n + k)) for n in range(turns) for k, speaker in enumerate(_SPEAKERS)]
+
+
+def everything(messages):
+    """All the text of these messages, their calls included."""
+    calls = (getattr(m, "tool_calls", ()) for m in messages)
+    return "\n".join(
+        line
+        for message, own in zip(messages, calls, strict=True)
+        for line in (message.text, *(f"{call['name']}: {call['args']}" for call in own))
+    )
 
 
 def shape(messages):
