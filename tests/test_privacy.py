@@ -35,7 +35,9 @@ def holding(mark, form, seed):
         "opening": f"{line}\n{text(200, seed)}",
         "middle": f"{text(100, seed)}\n{line}\n{text(100, -seed)}",
         "records": json.dumps([{"id": n, "memo": line if n == 3 else "none"} for n in range(20)]),
-        "log": "\n".join(f"12:00:{n:02} " + (f"ERROR {line}" if n == 9 else "INFO all is well") for n in range(30)),
+        "log": "\n".join(
+            f"12:00:{n:02} " + (f"ERROR {line}" if n == 9 else "INFO all is well") for n in range(30)
+        ),
     }[form]
 
 

@@ -55,6 +55,9 @@ class ScriptedModel(BaseChatModel):
     """The reply to a request for notes, or a function from its messages to one. It is None for a model that
     only takes notes, and answers from its script."""
     asked_for_notes: list = Field(default_factory=list)
+    """The messages of each request for notes; the next two go with it."""
+    tools_for_notes: list = Field(default_factory=list)
+    counts_for_notes: list = Field(default_factory=list)
 
     @property
     def _llm_type(self):
@@ -71,6 +74,8 @@ class ScriptedModel(BaseChatModel):
         aside = self.notes is not None and "nostream" in ensure_config().get("tags", ())
         if aside:
             self.asked_for_notes.append(list(messages))
+            self.tools_for_notes.append(list(tools))
+            self.counts_for_notes.append(total)
             reply = self.notes(messages) if callable(self.notes) else self.notes
         elif callable(self.script):
             reply = self.script(messages)
