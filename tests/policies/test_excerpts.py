@@ -78,9 +78,7 @@ def test_a_fold_counts_what_it_holds_and_the_counts_add_up():
 
 
 @pytest.mark.parametrize(
-    ("output", "status"),
-    [("No.", "error"), (f"{text(60)}\nKeyError: 'total'", "success")],
-    ids=["marked", "said"],
+    ("output", "status"), [("No.", "error"), ("KeyError: 'total'", "success")], ids=["marked", "said"]
 )
 def test_a_fold_names_the_calls_that_failed(output, status):
     given = [HumanMessage(TASK), *step("deploy", output, status)]

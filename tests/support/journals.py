@@ -13,7 +13,12 @@ TASK = "Find the faulty invoice."
 def aged(steps, task=TASK, window=6_000):
     """A history in which these steps lie before a result that alone is larger than the window."""
     # Fewer than three old calls would stay real ones, with no journal.
-    later = [step("ping", "pong", to=1), step("ping", "pong", to=2), step("browse", text(window)), step("wait", "Ok.")]
+    later = [
+        step("ping", "pong", to=1),
+        step("ping", "pong", to=2),
+        step("browse", text(window)),
+        step("wait", "Ok."),
+    ]
     return [HumanMessage(task), *steps, *(message for own in later for message in own)]
 
 

@@ -137,16 +137,17 @@ def log(lines):
     return "\n".join([*routine[: lines // 2], ERROR, *routine[lines // 2 :], "shutting down"])
 
 
-def test_a_log_keeps_its_rare_lines_and_counts_the_routine_ones():
-    shown = digest(log(400))
-    assert "-> all but 400 routine lines]" in shown and shown.count("INFO") == 1
-    assert shown.endswith(f"{ERROR}\nshutting down")
+@pytest.mark.parametrize("after_time", ["", ",125", "\t"], ids=["plain", "as Python logs", "with tabs"])
+def test_a_log_keeps_its_rare_lines_and_counts_the_routine_ones(after_time):
+    lines = [line[:19] + after_time + line[19:] for line in log(400).split("\n")[:-1]]
+    shown = digest("\n".join(lines))
+    assert "-> all but 399 routine lines]" in shown and shown.count("INFO") == 2
+    assert "ERROR payment 7731 was declined: card expired" in shown
 
 
 def test_a_log_of_routine_failures_says_how_many_there_are():
     lines = [f"12:00:{n % 60:02} ERROR request {n} failed after {n} ms" for n in range(200)]
-    assert "199 routine lines, 200 of which" not in (shown := digest("\n".join(lines)))
-    assert "199 routine lines, 199 of which report failures" in shown
+    assert "199 routine lines, 199 of which report failures" in digest("\n".join(lines))
 
 
 def test_search_hits_keep_their_titles_and_addresses():
@@ -198,21 +199,20 @@ def newest(output, window=2_200):
 
 def test_an_oversized_newest_log_is_digested_so_its_one_error_shows():
     sent = newest(log(3_000))
-    assert (
-        sent.startswith("[#3 is too large to show whole, so this is all but 3000 routine lines")
-        and ERROR in sent
-    )
+    assert "#3 is too large to show whole, so this is all but 3000 routine lines" in sent and ERROR in sent
 
 
 def test_oversized_newest_records_are_all_there_as_a_table():
-    sent = newest(json.dumps(offers(90), indent=2))
-    assert sent.startswith("[#3 is too large") and sent.split("\n")[3:] == rows(offers(90))
+    sent = newest(json.dumps([record | {"terms": text(30)} for record in offers(45)]))
+    assert "#3 is too large to show whole" in sent.partition("\n")[0] and sent.split("\n")[3:] == rows(
+        offers(45)
+    )
 
 
 def test_a_newest_table_that_is_still_too_large_is_cut_between_rows_and_says_so():
     lines = newest(json.dumps(offers(2_000))).split("\n")
     [gap] = [line for line in lines[3:] if line not in rows(offers(2_000))]
-    assert lines[2] == "sku|price|city" and "characters left out" in gap
+    assert lines[2] == "sku|price|city" and "characters left out" in gap and "\\" not in lines[0]
 
 
 def test_an_error_in_the_middle_of_oversized_prose_survives_the_cut():

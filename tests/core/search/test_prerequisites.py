@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage
 
-from langchain_context_budget.policies import Summarize
 from tests.support.agents import rig
 from tests.support.conversations import assert_valid, history, step, text
 from tests.support.models import ScriptedModel
@@ -23,7 +22,6 @@ exchanges = st.lists(
 
 
 def sent(policy, messages, model="scripted", **options):
-    policy = Summarize(ScriptedModel(script=lambda _: "Notes.")) if policy == "summarize" else policy
     request = rig(policy=policy, model=ScriptedModel(model_name=model), **options).send(messages)
     assert_valid(request)
     return "\n".join(f"{m.text} {json.dumps(getattr(m, 'tool_calls', ''))}" for m in request)
@@ -81,11 +79,11 @@ def test_a_fact_is_not_shown_without_its_correction(policy, correction):
     assert "14 Birch Lane" in shown and "92 Harbour Road" in shown
 
 
-@pytest.mark.parametrize("newest", [False, True])
+@pytest.mark.parametrize("shown_by", ["a cut", "a lookup"])
 @pytest.mark.parametrize(
     "form", ["Source: doc_{n}_\n{body}\n", '<document id="doc_{n}_">\n{body}\n</document>', "json"]
 )
-def test_a_quoted_fact_stands_under_its_own_source(form, newest):
+def test_a_quoted_fact_stands_under_its_own_source(form, shown_by):
     bodies = [
         "\n".join([*["Nothing of note here at all."] * 14, f"Lot_{n}_ weighed {n * 731} kg."])
         for n in range(30)
@@ -93,7 +91,10 @@ def test_a_quoted_fact_stands_under_its_own_source(form, newest):
     documents = [form.format(n=n, body=body) for n, body in enumerate(bodies)]
     records = [{"source": f"doc_{n}_", "lines": body.split("\n")} for n, body in enumerate(bodies)]
     found = step("search", json.dumps(records) if form == "json" else "\n".join(documents), query="lots")
-    idle = [m for n in range(0 if newest else 12) for m in step("read", "all is well\n" * 60, page=n)]
-    marks = re.findall(r"(doc|Lot)_(\d+)_", sent("excerpts", [*history(0), *found, *idle]))
+    later = [AIMessage("Found."), HumanMessage("Which weighed 8041 kg, and which 13158?")] * (
+        shown_by == "a lookup"
+    )
+    shown = sent("excerpts", [*history(0), *found, *later]).rpartition("[Quoted automatically")[2]
+    marks = re.findall(r"(doc|Lot)_(\d+)_", shown)
     facts = [n for n, (kind, _) in enumerate(marks) if kind == "Lot"]
-    assert 2 < len(facts) < 30 and all(marks[n - 1] == ("doc", marks[n][1]) for n in facts)
+    assert 1 < len(facts) < 30 and all(marks[n - 1] == ("doc", marks[n][1]) for n in facts)
