@@ -82,8 +82,8 @@ class CompactionEvent(Event):
     operation: Literal["compaction"] = field(default="compaction", init=False)
     policy: str
     reason: str
-    """`window`, `recent_zone`, `historical_zone`, `refused`, `requested`, `lookup`, `plan_rebuilt` or
-    `slide`."""
+    """`window`, `recent_zone`, `historical_zone`, `refused`, `requested`, `lookup`, `plan_rebuilt`, `slide`,
+    `compact_at`, `cheapest` or `price_step`."""
     tokens_before: int
     tokens_after: int
     messages_before: int

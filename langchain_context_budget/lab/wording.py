@@ -5,6 +5,9 @@ from itertools import islice
 
 _NAMES = {"tools": "tool definitions", "tool_outputs": "tool output", "library": "added by the budget"}
 REASONS = {
+    "compact_at": "over compact_at",
+    "cheapest": "the cheapest moment",
+    "price_step": "over the long-context price step",
     "window": "over the budget",
     "recent_zone": "over the recent zone",
     "historical_zone": "over the historical zone",

@@ -19,6 +19,10 @@ TINY = {
         "traces --family anthropic --locales locales",
         r"without anthropic: fitted on .*, gpt2, openai\nclaude-opus, 39 calls: ours \d",
     ),
+    "compact_at": (
+        "traces/gpt-4o/session.json --calls 30 --sweep 24k",
+        r"30 calls, no cache +[\d,]+ +0\.\d+ +24k",
+    ),
     "footprint": ("--tiny", r"context-budget --help: \d+ ms"),
     "scaling": ("--tiny", r"a lookup, median of \d+ .*\nOne large result\n  1 MB +\d"),
     "speed": (

@@ -10,7 +10,7 @@ from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.core.state.stamp import Totals
 
 # `cheapest` leaves the agent this many tokens beside the system prompt and pins, and room for so many calls.
-LEAST_ROOM, LEAST_CALLS = 24_000, 14
+LEAST_ROOM, LEAST_CALLS = 24_000, 12
 # The output that notes are expected to take.
 NOTE_TOKENS = 600
 # The run may end right after a compaction, which then saves nothing. So `cheapest` waits until that would
@@ -61,11 +61,12 @@ def _cheapest(
     rewrite = (prices.cache_write or prices.input) - read if is_cached else 0
     # Waiting makes each call read more, and compacting pays for notes.
     # What it rewrites is a share of the size, and so costs the same for each call at any size.
-    notes = NOTE_TOKENS * prices.output + (read + rewrite) * held * (not is_cached) + read * held
+    notes = NOTE_TOKENS * prices.output + read * held
     best = sqrt(2 * growth * notes / (read * (1 - fill**2))) if read else inf
     size = held + max(best, LEAST_ROOM, LEAST_CALLS * growth)
     step = prices.long_context_above or inf
     if total > step > held + LEAST_ROOM:
         return min(size, step), "price_step"
-    price = (read * total + rewrite * fill * (size - held) + NOTE_TOKENS * prices.output) / 1e6
+    # The notes read what the call itself no longer does, and about half of the room is filled.
+    price = ((read + rewrite) * fill * (size - held) / 2 + NOTE_TOKENS * prices.output) / 1e6
     return size, "cheapest" if view.plan or price <= RISK * totals.cost else None

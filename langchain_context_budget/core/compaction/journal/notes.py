@@ -153,7 +153,7 @@ class Notebook:
         named = ", ".join(calls) if len(calls) <= NAMED_CALLS else f"from {calls[0]} through {calls[-1]}"
         # With their number, since a model that goes by cursors alone is easily one short.
         last = ", up to and including the very last result above" * (
-            entries[-1].step.end == end and bool(entries[-1].call)
+            entries[-1].position + 1 == end and bool(entries[-1].call)
         )
         what = [f"{len(calls)} tool result{'s' * (len(calls) > 1)} ({named}){last}"] if calls else []
         what += [f"what was said from {said[0]} through {said[-1]}"] if said else []
