@@ -239,7 +239,8 @@ class Call:
         if plan and plan.notes:
             # The next notes are cheap only if they can be asked for after this request.
             measured = replace(
-                measured, margin=measured.margin + min(INSTRUCTION_TOKENS, limits.budget // 20)
+                measured,
+                margin=measured.margin + min(INSTRUCTION_TOKENS, (limits.budget - measured.fixed) // 30),
             )
         limit = measured.exceeded_limit(limits)
         return "plan_rebuilt" if limit and self._lost_plan(measured.view) else limit

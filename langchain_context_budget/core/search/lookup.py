@@ -23,7 +23,7 @@ from langchain_context_budget.core.state.plan import Lookup, Plan, Span, joined
 from langchain_context_budget.core.view.render import Renderer
 
 # The default size is a share of the window within these bounds, and at most a share of the room.
-WINDOW_SHARE, LEAST_TOKENS, MOST_TOKENS, ROOM_SHARE = 0.25, 1_000, 3_000, 0.4
+WINDOW_SHARE, LEAST_TOKENS, MOST_TOKENS, ROOM_SHARE = 0.25, 1_000, 3_000, 0.55
 # Passages that score under this share of the best are left alone.
 FLOOR = 0.15
 # A plan should last this many calls. Until then, lookups beyond its first and one of full size leave room
