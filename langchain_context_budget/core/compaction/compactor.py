@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from langchain_context_budget.core.budget.meter import RECENT_SHARE, Measurement
 from langchain_context_budget.core.compaction.candidates import Candidates
 from langchain_context_budget.core.compaction.directives import directives
-from langchain_context_budget.core.compaction.journal.choice import Choice, Old
+from langchain_context_budget.core.compaction.journal.choice import Choice
 from langchain_context_budget.core.compaction.journal.notes import Notebook, UselessNotesError
+from langchain_context_budget.core.compaction.journal.old_steps import Old
 from langchain_context_budget.core.compaction.policy import Compaction, CompactionSettings, Selection, Writer
 from langchain_context_budget.core.compaction.ranking import Ranked
 from langchain_context_budget.core.compaction.required import Cuttable, fit_required
@@ -24,8 +25,8 @@ from langchain_context_budget.core.state.plan import Plan, ShownStep
 FALLBACK = "excerpts"
 # After a very large newest step, older ones still get this share of their usual fill.
 BESIDE_NEWEST = 0.66
-# Notes and instructions may pass the target, up to this share of all the room that is free.
-MOST_SHARE = 0.8
+# Notes and instructions may pass the target by the second share, within the first of what is free.
+MOST_SHARE, STRETCH = 0.8, 0.2
 # A journal may miss its sum by this share before it is chosen again.
 TOLERANCE = 0.2
 # An exact count can show that a compaction was too shallow; the next try starts from that count.
@@ -222,7 +223,10 @@ class Compactor:
         taken, wider = candidates.fit(
             draft, wanted, candidates.measure(required) if required.notes else measured
         )
-        room, hard = target - wider.total, MOST_SHARE * free - (wider.total - measured.total)
+        room, hard = (
+            target - wider.total,
+            min(MOST_SHARE * free, (fill + STRETCH) * span) - (wider.total - measured.total),
+        )
         if historical and limits.historical:
             before = wider.total - wider.fixed - _tokens_from(wider, recent(taken)[0].position)
             room, hard = min(room, historical - before), min(hard, MOST_SHARE * limits.historical - before)

@@ -95,7 +95,7 @@ def speaker(role: str, name: str | None) -> str:
 
 def called(call: Mapping[str, Any], author: str | None = None, whole: bool = False) -> str:
     """A call on one line, short arguments first. Several agents may share a history, so it has its author."""
-    texts = {}
+    texts: dict[str, str] = {}
     for name, value in arguments_of(call).items():
         # In a long record, the short fields are the ones that say what it was about.
         is_record = isinstance(value, dict) and len(argument_text(value)) > HINT_CHARACTERS and not whole

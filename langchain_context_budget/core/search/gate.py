@@ -65,7 +65,7 @@ def share_deserved(message: str, ranking: Ranking, has_notes: bool) -> float:
         is_found &= (
             length <= FEW_SENTENCES
             and asked > STRONG_COVERAGE
-            and bool(matches.held(among * (matches.frequency <= RARE))[hidden].any())
+            and bool(matches.held((among & (matches.frequency <= RARE)).astype(float))[hidden].any())
         )
         names &= bool(_IDENTIFIER.search(message))
     if is_found:

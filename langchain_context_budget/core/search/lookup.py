@@ -23,7 +23,7 @@ from langchain_context_budget.core.state.plan import Lookup, Plan, Span, joined
 from langchain_context_budget.core.view.render import Renderer
 
 # The default size is a share of the window within these bounds, and at most a share of the room.
-WINDOW_SHARE, LEAST_TOKENS, MOST_TOKENS, ROOM_SHARE = 0.25, 1_000, 3_000, 0.55
+WINDOW_SHARE, LEAST_TOKENS, MOST_TOKENS, ROOM_SHARE = 0.25, 1_000, 4_000, 0.55
 # Passages that score under this share of the best are left alone.
 FLOOR = 0.15
 # A plan should last this many calls. Until then, lookups beyond its first and one of full size leave room
@@ -89,10 +89,10 @@ def look_up(
     sent = (p for p in view.positions if p is not None and p not in view.shortened)
     whole = np.array([*sent, *(p for p in view.quoted if view.is_whole(p, history))])
     ranking = rank(index, query, lambda positions: ~np.isin(positions, whole), settings.embedder)
-    if settings.size == "on" and not any(view.is_result) and not is_output(history, at - 2):
-        # What people said comes in short passages, and a lookup is paid for until the next compaction.
-        size = min(size, LEAST_TOKENS)
-    share = share_deserved(query, ranking, bool(plan.notes))
+    is_chat = not any(view.is_result) and not is_output(history, at - 2)
+    # What people said comes in short passages, and a lookup is paid for until the next compaction.
+    size = min(size, LEAST_TOKENS) if is_chat and settings.size == "on" else size
+    share = share_deserved(query, ranking, is_chat and bool(plan.notes))
     spare = _spare(measured, plan, at, limits, size, is_full=share == 1)
     if share == 1 and asks(query):
         # A plain question about the past is never turned away, even if that takes a compaction.

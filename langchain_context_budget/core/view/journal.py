@@ -117,17 +117,17 @@ class Journal:
         return f"{label}{gap}{labels.escape_labels(text)}" if text else label
 
 
-@cached(
-    LRUCache(1_000),
-    key=lambda history, steps: (
-        steps[0].position,
-        signature(
-            history.at(range(max(steps[0].position - 5, 0), min(steps[-1].end + 5, len(history)))),
-            (*SIGNED, "type"),
-        ),
-    ),
-    lock=threading.Lock(),
-)
+def _key(history: History, steps: Sequence[Step]) -> tuple[int, int, int]:
+    # Whether a user message is tool output depends on the few around it.
+    start, end = steps[0].position, steps[-1].end
+    return (
+        start,
+        end,
+        signature(history.at(range(max(start - 5, 0), min(end + 5, len(history)))), (*SIGNED, "type")),
+    )
+
+
+@cached(LRUCache(1_000), key=_key, lock=threading.Lock())
 def _glance(history: History, steps: Sequence[Step]) -> list[tuple[int, str, bool, bool]]:
     """For each result and each message with words: its position, its tool or role, which, and if it failed."""
     found = []

@@ -104,9 +104,9 @@ class Old:
             e for e in self.long if self.was(e) in (Detail.DIGEST, Detail.WHOLE) and not self.is_stale(e)
         )
         left = DIGESTED_CHARACTERS * max(self.compaction.room, 5_000)
-        shown, sizes = tee(shown)
+        entries, sizes = tee(shown)
         totals = accumulate(min(len(entry.text), 20_000) for entry in sizes)
-        near = [entry for entry, _ in zip(shown, takewhile(left.__gt__, totals), strict=False)]
+        near = [entry for entry, _ in zip(entries, takewhile(left.__gt__, totals), strict=False)]
         digesters, count = digesters_for(reversed(near)), cache(self.compaction.count)
         return {e: (d.digest(shape_of(e.text)), d, count(d.header)) for e in near if (d := digesters.get(e))}
 
@@ -124,7 +124,8 @@ class Old:
                 [e for e in journal.entries([journal.step_at(newer)]) if e.position == newer] if newer else []
             )
         if entry.step not in self.replies:
-            return []
+            # The agent's words lead up to its calls.
+            return [own for own in journal.entries([entry.step]) if own.call]
         # A short reply, such as "yes", makes no sense without what it answers.
         asked = (
             [journal.step_at(entry.position - 1)] if entry.position and len(entry.text) <= SHORT_REPLY else []
@@ -134,7 +135,7 @@ class Old:
     @cached_property
     def replies(self) -> dict[Step, list[Step]]:
         """Each request with its closing reply, if it has one. Newest first."""
-        replies, reply, works = {}, [], False
+        replies, reply, works = {}, list[Step](), False
         for step in reversed(self._steps):
             if self._is_work(step):
                 works = True
