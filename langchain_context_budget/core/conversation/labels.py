@@ -62,7 +62,8 @@ def cut(part: Part, characters: int, recall: bool) -> str:
 
 def too_large(position: int, what: str, recall: bool) -> str:
     """Heads the digest that stands in a result's own place."""
-    return f"[#{position + 1} is too large to show whole, so this is {what}{_remedy(recall)}]"
+    # It does not open as other labels do, since those are escaped if the digest is then cut.
+    return f"[Result #{position + 1} is too large to show whole, so this is {what}{_remedy(recall)}]"
 
 
 def cut_arguments(position: int, characters: int) -> str:

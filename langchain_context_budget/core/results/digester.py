@@ -77,7 +77,7 @@ class Digester:
         pairs = zip(shape.templates[:-1], shape.lines, strict=False)
         # The last line says how a run ended, or how to go on.
         rare = [*(line for t, line in pairs if t not in routine), shape.lines[-1]]
-        failures = sum(own[t] for t in routine & alarming)
+        failures = sum(t in routine and t in alarming for t in shape.templates[:-1])
         what = f"all but {len(shape.lines) - len(rare)} routine lines"
         what += f", {failures} of which report failures" * bool(failures)
         return Digest(what, "\n".join(brief(line, LINE_CHARACTERS) for line in rare), shape.is_timed)

@@ -21,6 +21,8 @@ LONGEST_REPR = 500_000
 LEAST_ROWS = 4
 
 _TEXT_BLOCK = re.compile(r"""TextContent\(type='text', text=('(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")""")
+# A log's times and a grep's hits often have equally many commas in each line, but no header has these.
+_TIME_OR_LINE = re.compile(r":\d")
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 
@@ -145,6 +147,8 @@ def _delimited(text: str) -> Records | None:
     first = text[: text.find("\n")]
     mark = max(",\t;", key=first.count)
     if mark not in first or text.count("\n") < LEAST_ROWS or len(first) > 40 * (first.count(mark) + 1):
+        return None
+    if _TIME_OR_LINE.search(first):
         return None
     # A blank line ends the table. What follows is a footer, such as a cursor.
     table, _, footer = text.replace("\r\n", "\n").partition("\n\n")

@@ -45,7 +45,7 @@ class Choice:
         self._real: set[Step] = set()
         self.tokens = FRAME_TOKENS * (1 + len(old.previous.breaks))
         self._limit = most
-        self._take(old.beside_pins(), Detail.WHOLE, IN_FORCE_SHARE * most)
+        self._take(old.beside_pins(), Detail.WHOLE, most)
         self._take(([entry] for entry in old.in_force), Detail.WHOLE, IN_FORCE_SHARE * most)
         self._take(([entry] for entry in self._fetched_again()), Detail.WHOLE, RECALLED_SHARE * most)
         exchanges = [[request, *reply] for request, reply in old.replies.items()]

@@ -21,10 +21,11 @@ from langchain_context_budget.core.state.plan import Plan
 
 AUTOMATIC = "[Automatic request, not from the user] "
 TAKE = (
-    "About to leave your context: {what}. All else stays. Note only those facts from there that the work "
+    "About to leave your context: {what}. {stays} Note only those facts from there that the work "
     "still needs, with exact names and values, and nothing that is finished with.{focus} No plan, no status, "
     "no tool call. As few words as will do, at most {words}."
 )
+STAYS = ("All else stays.", "All else stays, earlier notes too, so repeat none of it.")
 EARLIER_NOTES = "all earlier notes, which this replaces"
 AS_DATA = (
     "You keep notes for an AI agent, and write as that agent. The next message is its conversation as JSON. "
@@ -152,11 +153,17 @@ class Notebook:
             entries[-1].position + 1 == end and bool(entries[-1].call)
         )
         what = [f"{len(calls)} tool result{'s' * (len(calls) > 1)} ({named}){last}"] if calls else []
-        what += [f"what was said from {said[0]} through {said[-1]}"] if said else []
+        whose = (
+            "what was said" if any(e.role == "human" and not e.call for e in entries) else "your own words"
+        )
+        what += [f"{whose} from {said[0]} through {said[-1]}"] if said else []
         focus = focus and f" Above all keep: {json.dumps(focus, ensure_ascii=False)}."
         enough = sum(len(entry.text) for entry in entries) / CHARACTERS_A_WORD
         words = self._words(MERGED_SHARE, inf) if merges else self._words(ONE_SHARE, enough)
-        return TAKE.format(what=", and ".join([*what, *[EARLIER_NOTES] * merges]), focus=focus, words=words)
+        stays = STAYS[bool(self.notes) and not merges]
+        return TAKE.format(
+            stays=stays, what=", and ".join([*what, *[EARLIER_NOTES] * merges]), focus=focus, words=words
+        )
 
     def _words(self, share: float, enough: float) -> int:
         # Notes that run into the output limit are lost.
@@ -192,7 +199,11 @@ class Notebook:
         steps: list[Step] = []
         task = Cuttable([step for step in pins if step.role == "human" and step.end < end], candidates)
         left = room - min(task.tokens, room / 4)
+        wanted = {entry.step for entry in entries}
         for step in reversed(candidates.journal.between(entries[0].step.position, end)):
+            # Talk in between is context, but other results would only crowd out those that are owed.
+            if len(step.messages) > 1 and step not in wanted:
+                continue
             if (left := left - step.tokens) < 0 and steps:
                 break
             steps.append(step)

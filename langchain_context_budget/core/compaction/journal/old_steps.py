@@ -81,7 +81,9 @@ class Old:
                 at >= previous.end or at in self._real or previous.details[at : step.end].strip(Detail.FOLDED)
             )
             # A long result that has been folded stays so. What the last request showed may need notes.
-            has_room = left[kind] > 0 and (was_shown or kind != "long" or at in owed)
+            has_room = left[kind] > 0 and (
+                was_shown or kind != "long" or (owed.start < step.end and at < owed.stop)
+            )
             if step not in old or has_room or (was_shown and previous.id):
                 left[kind] -= 1
             elif not any(may_be_in_force(call, tools, self.said) for call in calls_of(step.messages[0])):
