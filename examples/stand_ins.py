@@ -3,6 +3,7 @@
 Give an example a model's name, such as `openai:gpt-5-mini`, to run it on that model instead.
 """
 
+import re
 import sys
 import uuid
 
@@ -10,6 +11,7 @@ from langchain.chat_models import init_chat_model
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.messages.utils import count_tokens_approximately
+from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 PAGES = 12
@@ -34,21 +36,24 @@ def reading():
 
 
 class Scripted(GenericFakeChatModel):
-    """Gives its replies in order, and reports usage as a server would."""
+    """Gives its replies in order, takes notes when asked to, and reports usage as a server would."""
 
     def bind_tools(self, tools, **_):
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools])
 
     def _generate(self, messages, stop=None, run_manager=None, tools=None, **_):
-        result = super()._generate(messages)
-        reply = result.generations[0].message
+        if messages[-1].text.startswith("[Automatic request"):
+            overdue = re.findall(r".*, overdue", "\n".join(message.text for message in messages))
+            reply = AIMessage("\n".join(dict.fromkeys(overdue)) or "All of these invoices are paid.")
+        else:
+            reply = super()._generate(messages).generations[0].message
         read, written = count_tokens_approximately(messages, tools=tools), count_tokens_approximately([reply])
         reply.usage_metadata = {
             "input_tokens": read,
             "output_tokens": written,
             "total_tokens": read + written,
         }
-        return result
+        return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
 def chat_model(*replies):

@@ -15,8 +15,9 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from langchain_context_budget import ContextBudgetMiddleware
 from langchain_context_budget.policies import Passage, Selection, Summarize
-from tests.support.agents import Events, recall
+from tests.support.agents import Events, body, recall_pages
 from tests.support.conversations import assert_valid, extends, read, shape, text
+from tests.support.journals import unaccounted
 from tests.support.models import ScriptedModel, count
 
 WINDOW, BUFFER = 2_200, 200
@@ -40,9 +41,16 @@ def broken(compaction):
 POLICIES = {
     **{
         name: name
-        for name in ("excerpts", "oldest_first", "mask_tool_results", "relevance", "sliding_window")
+        for name in (
+            "summarize",
+            "excerpts",
+            "oldest_first",
+            "mask_tool_results",
+            "relevance",
+            "sliding_window",
+        )
     },
-    "summarize": Summarize(ScriptedModel(script=lambda messages: "Notes so far.")),
+    "another writer": Summarize(ScriptedModel()),
     "greedy": greedy,
     "broken": broken,
 }
@@ -114,7 +122,7 @@ def play(policy, script, faults=(None,), **options):
 
 
 every_policy = pytest.mark.parametrize(
-    "policy", [pytest.param(name, marks=[pytest.mark.slow] * (name != "excerpts")) for name in POLICIES]
+    "policy", [pytest.param(name, marks=[pytest.mark.slow] * (name != "summarize")) for name in POLICIES]
 )
 quick = settings(max_examples=8)
 
@@ -155,15 +163,19 @@ def test_whatever_left_the_request_comes_back_byte_for_byte(policy, script):
     for number, message in enumerate(last.stored, 1):
         if shape([message])[0] in shape(last.sent):
             continue
-        pages, start = [], 0
-        while start is not None:
-            heading, _, page = recall(last.stored, ref=str(number), start=start).partition("\n")
-            pages.append(page)
-            start = int(found[1]) if (found := re.search(r"next start=(\d+)", heading)) else None
+        pages = [*map(body, recall_pages(last.stored, ref=str(number)))]
         if calls := getattr(message, "tool_calls", None):
             assert all(f"note: {call['args']['note']}" in "".join(pages) for call in calls)
         else:
             assert "".join(pages) == message.content
+
+
+@pytest.mark.parametrize("policy", ["summarize", pytest.param("excerpts", marks=pytest.mark.slow)])
+@quick
+@given(turns, st.sampled_from([{}, ZONES]))
+def test_the_journal_accounts_for_every_message(policy, script, zones):
+    for call in play(policy, script, **zones):
+        assert unaccounted(call.stored, call.sent) == []
 
 
 @every_policy
@@ -198,9 +210,10 @@ def test_each_call_is_reported_without_content(policy, script):
         assert meter.system + meter.tools + meter.history + meter.tool_outputs == meter.total
         assert meter.zones.system + meter.zones.recent + meter.zones.historical == meter.total
         for compaction in call.events.of("compaction")[-1:]:
-            # A lookup comes after the compaction, as a line, a call and its result.
+            # A lookup comes after the compaction: a user message, with a call and its result for tool output.
             looked_up = [event.tokens for event in call.events.of("lookup")]
             assert compaction.tokens_after + sum(looked_up) == meter.total
-            assert compaction.messages_after + 3 * len(looked_up) == len(call.sent) - 1
+            added = len(call.sent) - 1 - compaction.messages_after
+            assert added in ((1, 3) if looked_up else (0,))
         written = json.dumps([[event.to_dict(), str(event)] for event in call.events])
         assert not re.search(f"{OUTPUT}|item_|invoice", written)

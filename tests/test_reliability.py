@@ -164,7 +164,7 @@ def leaking(*_):
     [
         {},
         {"policy": leaking, "counter": leaking},
-        {"policy": Summarize(ScriptedModel(script=lambda _: CANARY))},
+        {"policy": Summarize(ScriptedModel(notes=CANARY))},
         {"system_zone": 10},
         {"recent_zone": 5},
         {"mode": "observe"},
@@ -208,10 +208,10 @@ def test_odd_content_is_sent_compacted_and_recalled(kind, policy):
     stored = agent.run([*stored, *history(12, task="Now this.")])
     assert shape(stored[25:28]) == shape(odd)
     assert len(agent.events.of("compaction")) >= 2
-    assert not [e.fallback for e in agent.events.of("compaction") if e.fallback and policy != "summarize"]
+    assert not [e.fallback for e in agent.events.of("compaction") if e.fallback]
     for request in agent.model.requests:
         assert_valid(request)
-    assert "[#28 result, 0-" in recall(stored, ref="28")
+    assert recall(stored, ref="28").startswith("[#28 read(")
 
 
 def test_invalid_calls_and_messages_without_ids_or_known_types_pass_through():
@@ -250,5 +250,6 @@ def test_no_stored_message_outlives_its_thread():
     agent = rig(reading_script(12))
     stored = [weakref.ref(message) for message in agent.run(history(20))]
     agent.model.requests.clear()
+    agent.model.asked_for_notes.clear()
     gc.collect()
     assert not [ref for ref in stored if ref()]

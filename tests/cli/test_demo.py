@@ -43,12 +43,20 @@ def at(server):
 def test_with_no_arguments_it_fills_compacts_and_totals_and_says_that_it_is_scripted(command):
     shown = command("demo")
     totals = [total for total, _ in bars(shown)]
-    compactions = re.findall(r"compaction step=\d+ policy=excerpts [\d,]+ -> [\d,]+ tokens", shown.out)
+    compactions = re.findall(r"compaction step=\d+ policy=summarize [\d,]+ -> [\d,]+ tokens", shown.out)
     assert (shown.code, shown.err) == (0, "")
     assert "token counts are scripted" in shown.words
     assert all(total <= budget == 3_600 for total, budget in bars(shown))
     assert len(compactions) == sum(later < earlier for earlier, later in pairwise(totals)) >= 2
     assert f"Session {len(totals)} model calls, {len(compactions)} compactions" in shown.words
+
+
+def test_it_shows_the_notes_that_the_model_takes_from_the_files(command, notes):
+    shown = command("demo", notes, "--window", "3k")
+    taken = shown.words.count("the model takes notes")
+    assert "about to leave: 0.txt: Note 0 opens here." in shown.words and "fallback" not in shown.words
+    assert re.search(rf"compactions?, {taken} notes?, 1 recall", shown.words)
+    assert "The first file, 0.txt, begins: Note 0 opens here." in shown.words
 
 
 def test_the_answer_comes_from_a_real_file_by_way_of_recall(command, notes):

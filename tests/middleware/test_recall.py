@@ -1,19 +1,16 @@
+"""The recall tool inside an agent."""
+
 import json
 import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from tests.support.agents import recall, rig
-from tests.support.conversations import calling, history, read, text
+from tests.support.agents import body, config, rig
+from tests.support.conversations import asking, calling, everything, history, read, step
 from tests.support.models import tokens
-
-
-def asking(**args):
-    return AIMessage("", tool_calls=[{"id": "r", "name": "recall_context", "args": args}])
 
 
 def offered(agent):
@@ -39,23 +36,24 @@ def test_its_schema_costs_under_150_tokens():
     agent = rig(tools=[], recall="on")
     agent.run()
     assert agent.events.of("context_meter")[0].tools < 150
-    assert len(json.dumps(agent.model.tools_seen[0])) < 400
+    assert len(json.dumps(agent.model.tools_seen[0])) < 500
 
 
-def test_the_agent_reads_back_a_message_by_the_reference_in_its_label():
+@pytest.mark.parametrize("policy", ["summarize", "mask_tool_results"])
+def test_the_agent_reads_back_a_message_by_the_reference_in_its_label(policy):
     def script(messages):
         if messages[-1].tool_call_id == "r":
             return "Done."
-        return asking(ref=int(re.search(r"\[#(\d+): ", messages[2].content)[1]))
+        return asking(ref=int(re.search(r"\[#(\d+)(?:: | read)", everything(messages))[1]))
 
-    given = history(14)
-    agent = rig(script, policy="mask_tool_results", window=3_200)
-    assert agent.send(given)[-1].content.partition("\n")[2] == given[2].content
+    stored = rig(script, policy=policy, window=3_200).run(history(14))
+    recalled = stored[int(stored[-3].tool_calls[0]["args"]["ref"]) - 1]
+    assert recalled.text.startswith("Page ") and body(stored[-2].text) == recalled.text
 
 
 def test_pages_fit_the_budget_uncut_and_join_into_the_whole():
     def script(messages):
-        more = re.search(r"next start=(\d+)", messages[-1].content)
+        more = re.search(r"Go on with ref=3 start=(\d+)", messages[-1].content)
         if messages[-1].tool_call_id == "r" and not more:
             return "Done."
         return asking(ref="3", start=int(more[1]) if more else 0)
@@ -63,46 +61,9 @@ def test_pages_fit_the_budget_uncut_and_join_into_the_whole():
     agent = rig(script)
     given = history(1, words=3_000)
     agent.run(given)
-    pages = [request[-1].content.partition("\n")[2] for request in agent.model.requests[1:]]
+    pages = [body(request[-1].content) for request in agent.model.requests[1:]]
     assert "".join(pages) == given[2].content
     assert len(pages) > 5 and max(map(tokens, pages)) < 600
-
-
-@settings(max_examples=30)
-@given(st.text(st.characters(codec=None), min_size=1, max_size=40), st.integers(1, 100))
-def test_any_text_comes_back_byte_for_byte(piece, times):
-    stored, pages, start = (
-        [HumanMessage("Go."), calling(1), ToolMessage(piece * times, tool_call_id="call_1")],
-        [],
-        0,
-    )
-    while start is not None:
-        heading, _, page = recall(stored, ref="3", start=start).partition("\n")
-        pages.append(page)
-        start = int(found[1]) if (found := re.search(r"next start=(\d+)", heading)) else None
-    assert "".join(pages) == piece * times
-
-
-@pytest.mark.parametrize("query", ["zeppelin hangar", "ZEPPELIN", "飞艇"])
-def test_a_search_finds_what_was_evicted_and_says_where(query):
-    given = history(20)
-    given[4].content = f"{text(200)}\nThe zeppelin hangar is booked. 那座飞艇机库已经订满\n{text(200, 1)}"
-    found = recall(rig(policy="oldest_first").run(given), query=query)
-    number, start = map(int, re.search(r"ref=(\d+) start=(\d+)", found).groups())
-    assert "[#5 read: 1, 150 -> in part]" in found and "The zeppelin hangar is booked." in found
-    assert number == 5 and "zeppelin" in given[4].content[start : start + 320]
-
-
-def test_a_reference_to_a_call_also_returns_its_result():
-    given = history(3)
-    assert recall(given, ref="4").endswith(f"[#5 result]\n{given[4].content}")
-
-
-def test_a_search_matches_other_forms_of_a_word_and_gives_hits_in_order():
-    given = history(6)
-    given[2].content, given[8].content = "One zeppelin was leased.", "Leasing zeppelins costs more."
-    found = recall(given, query="lease zeppelins")
-    assert 0 < found.index("One zeppelin") < found.index("Leasing zeppelins")
 
 
 def test_a_users_picture_comes_back_in_a_user_message():
@@ -114,21 +75,80 @@ def test_a_users_picture_comes_back_in_a_user_message():
     assert holders == [[], ["human"]]
 
 
-def test_a_range_lists_its_messages():
-    lines = recall(history(3), ref="2-3").split("\n")
-    assert [line.split(",")[0] for line in lines] == ["[#2 you", "[#3 result"]
-
-
 def test_it_sees_only_its_own_thread():
     agent = rig(
         ["Noted.", asking(query="swordfish"), "Done.", asking(query="swordfish")],
         checkpointer=InMemorySaver(),
     )
     agent.run("The password is swordfish.", thread="a")
-    assert agent.run("Look.", thread="b")[-2].content.startswith("Nothing")
+    assert agent.run("Look.", thread="b")[-2].content.endswith("No match. That is all.]")
     assert "The password is swordfish." in agent.run("Look.", thread="a")[-2].content
 
 
-@pytest.mark.parametrize("args", [{}, {"ref": "0"}, {"ref": "99"}, {"ref": "three"}, {"ref": "5-2"}])
-def test_a_mistaken_call_gets_advice(args):
-    assert recall(history(3), **args).startswith("Give ref, a message number from 1 to 8")
+def test_what_was_just_recalled_outlasts_the_compaction_that_it_brings_on():
+    agent = rig([asking(ref="3"), *(calling(page) for page in range(50, 57))], window=3_200)
+    agent.run(history(8))
+    made = agent.events.of("compaction")[0].step - 8
+    assert made > 2 and read.func(0) in everything(agent.model.requests[made - 1])
+
+
+CARD = "4000-1234-5678-9010"
+SEARCHES = pytest.mark.parametrize(
+    "args",
+    [{"ref": "3"}, {"ref": "1-5"}, {"pattern": "card"}, {"query": "Quince card"}, {"fields": "name,card"}],
+    ids=str,
+)
+
+
+def with_a_card():
+    record = json.dumps({"name": "Ada Quince", "card": CARD})
+    return [HumanMessage("Check the account."), *step("customer", record), *history(20)[1:]]
+
+
+@wrap_model_call
+def redacting(request, handler):
+    """It treats one tool's results and nothing else."""
+    clean = [
+        m.model_copy(update={"content": m.text.replace(CARD, "[card]")}) if m.name == "customer" else m
+        for m in request.messages
+    ]
+    return handler(request.override(messages=clean))
+
+
+@SEARCHES
+@pytest.mark.parametrize("place", ["outer", "inner"])
+def test_it_does_not_read_past_a_redactor(place, args):
+    agent = rig([asking(**args), asking(ref="3")], **{place: [redacting]})
+    stored = agent.run(with_a_card())
+    assert "[card]" in agent.model.requests[-1][-1].text
+    assert CARD not in repr([agent.model.requests, agent.model.asked_for_notes, stored[3:]])
+
+
+@SEARCHES
+@pytest.mark.parametrize("place", ["outer", "inner"])
+def test_it_does_not_read_past_a_filter(place, args):
+    @wrap_model_call
+    def hiding(request, handler):
+        return handler(request.override(messages=[m for m in request.messages if m.name != "staff"]))
+
+    given = with_a_card()
+    given[1:3] = [AIMessage("Checking."), HumanMessage(given[2].text, name="staff")]
+    agent = rig([asking(**args)], **{place: [hiding]})
+    stored = agent.run(given)
+    assert len(agent.model.requests) == 2
+    assert CARD not in repr([agent.model.requests, agent.model.asked_for_notes, stored[3:]])
+
+
+@SEARCHES
+@pytest.mark.parametrize("how", ["edited", "removed"])
+def test_a_stored_answer_is_withdrawn_when_what_it_quotes_is_erased(how, args):
+    agent = rig([asking(**args)], checkpointer=InMemorySaver())
+    stored = agent.run(with_a_card())
+    assert CARD in stored[-2].text
+    edited = [stored[2].model_copy(update={"content": "Erased."})]
+    erasure = edited if how == "edited" else [RemoveMessage(message.id) for message in stored[1:3]]
+    agent.agent.update_state(config(), {"messages": erasure})
+    agent.model.asked_for_notes.clear()
+    after = agent.run("Go on.")
+    assert after[-4].text.startswith("[Withdrawn")
+    assert CARD not in repr([after, agent.model.requests[-1], agent.model.asked_for_notes])

@@ -37,7 +37,7 @@ def entry(shown, reference):
 
 
 def unaccounted(stored, request):
-    """The references of the messages with text that are not sent, listed, or inside a range that is counted."""
+    """The references of the messages with text that are not sent, listed or counted in a fold."""
     shown, sent = everything(request), shape(request)
     named = {int(number) for number in re.findall(r"\[#(\d+)[ :]", shown)}
     for first, last in re.findall(r"\[#(\d+)(?:-(\d+))? also held", shown):

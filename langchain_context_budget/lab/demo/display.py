@@ -42,6 +42,9 @@ class Display:
     def note(self, text: str) -> None:
         self._indented(text, "dim")
 
+    def model_notes(self, text: str) -> None:
+        self._quote(f"the model takes notes on what is about to leave: {text}", "magenta")
+
     def event(self, event: Event) -> None:
         if isinstance(event, MeterEvent):
             self.end_line()
@@ -61,8 +64,7 @@ class Display:
             recalls = any(call["name"] == RECALL_TOOL for call in message.tool_calls)
             self._after_bar("; ".join(calls) or "answers", "bold cyan" if recalls else "")
             if not calls:
-                words, most = " ".join(message.text.split()), 3 * self._console.width // 2
-                self._indented(words if len(words) <= most else f"{words[:most]}...", "italic")
+                self._quote(message.text, "italic")
             time.sleep(self._pause)
         elif isinstance(message, ToolMessage) and message.name == RECALL_TOOL:
             heading = message.text.partition("\n")[0][:80]
@@ -91,6 +93,10 @@ class Display:
         action.truncate(self._console.width - self._column, overflow=cut)
         self._console.print(action, soft_wrap=True)
         self._column = 0
+
+    def _quote(self, text: str, style: str) -> None:
+        words, most = " ".join(text.split()), 3 * self._console.width // 2
+        self._indented(words if len(words) <= most else f"{words[:most]}...", style)
 
     def _indented(self, text: str, style: str) -> None:
         for line in _line(text, style).wrap(self._console, self._console.width - len(_INDENT)):

@@ -5,21 +5,24 @@ import re
 from collections import deque
 from collections.abc import Generator, Sequence
 from itertools import count, takewhile
+from textwrap import shorten
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable
 from pydantic import PrivateAttr
 
 from langchain_context_budget.adapters.formats.langchain_requests import schema_of
+from langchain_context_budget.core.compaction.journal.notes import AUTOMATIC
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.recall.matches import full_text
 from langchain_context_budget.core.request import tool_name
 
 READS = 16
+NOTED_CHARACTERS = 40
 # A toy tokenizer, which the meter has to learn as it would any other.
 _TOKEN = re.compile(r" ?[A-Za-z]{1,8}|\d{1,3}|\s+| ?[!-/:-@\[-`{-~]{1,2}|.", re.DOTALL)
 _FRAMING_TOKENS = 4
@@ -50,9 +53,10 @@ class ScriptedReader(BaseChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> ChatResult:
-        if not (tools := kwargs.get("tools")):
-            raise NotImplementedError("a script cannot write a summary")
-        if self._script is None:
+        tools = kwargs.get("tools") or []
+        if messages[-1].text.startswith(AUTOMATIC):
+            reply = _notes(messages)
+        elif self._script is None:
             self._script = _script(can_recall=RECALL_TOOL in map(tool_name, tools))
             reply = next(self._script)
         else:
@@ -67,6 +71,19 @@ class ScriptedReader(BaseChatModel):
             input_token_details={"cache_read": sum(_tokens(text) for text, _ in same)},
         )
         return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def _notes(request: Sequence[BaseMessage]) -> AIMessage:
+    """The first words of each file that the request holds."""
+    calls = (call for message in request if isinstance(message, AIMessage) for call in message.tool_calls)
+    paths = {call["id"]: call["args"]["path"] for call in calls if [*call["args"]] == ["path"]}
+    results = (message for message in request if isinstance(message, ToolMessage))
+    lines = [
+        f"{paths[result.tool_call_id][-NOTED_CHARACTERS:]}: {shorten(result.text, NOTED_CHARACTERS, placeholder='')}"
+        for result in results
+        if result.tool_call_id in paths
+    ]
+    return AIMessage("\n".join(lines) or "Nothing to keep.")
 
 
 def _script(can_recall: bool) -> _Script:

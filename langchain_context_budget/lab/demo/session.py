@@ -5,8 +5,12 @@ from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelCallLimitMiddleware
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolCall, ToolMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import TAG_NOSTREAM
 
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.events import CompactionEvent, Event, MeterEvent, UsageEvent
@@ -27,6 +31,17 @@ CALLS_A_QUESTION = 3
 _LAST_QUESTION = "How does the first file that you read begin?"
 
 
+class _NotesWatcher(BaseCallbackHandler):
+    """Notes are kept out of the agent's stream, so only a callback sees them."""
+
+    def __init__(self, display: Display) -> None:
+        self._display = display
+
+    def on_llm_end(self, response: LLMResult, *, tags: list[str] | None = None, **kwargs: Any) -> None:
+        if TAG_NOSTREAM in (tags or ()) and (text := response.generations[0][0].text):
+            self._display.model_notes(text)
+
+
 def run_demo(folder: Workspace, model: BaseChatModel, settings: Settings, display: Display) -> None:
     events: list[Event] = []
 
@@ -41,6 +56,7 @@ def run_demo(folder: Workspace, model: BaseChatModel, settings: Settings, displa
     ]
     agent = create_agent(model, tools, system_prompt=SYSTEM_PROMPT, middleware=middleware)
     messages: list[BaseMessage] = []
+    config: RunnableConfig = {"recursion_limit": 200, "callbacks": [_NotesWatcher(display)]}
 
     def ask(question: str, read_first: str | None = None) -> None:
         messages.append(HumanMessage(question))
@@ -53,7 +69,7 @@ def run_demo(folder: Workspace, model: BaseChatModel, settings: Settings, displa
             )
             display.note(f"read_file {read_first} (called for the model)")
         state: Any = {"messages": list(messages)}
-        for update in agent.stream(state, {"recursion_limit": 200}, stream_mode="updates"):
+        for update in agent.stream(state, config, stream_mode="updates"):
             for node in update.keys() & {"model", "tools"}:
                 for message in update[node]["messages"]:
                     messages.append(message)
@@ -82,7 +98,7 @@ def _hints(events: list[Event], helped: bool) -> Iterator[str]:
     if not compactions:
         yield "Everything fitted, so nothing was compacted. Try a smaller --window or a larger folder."
     if any(event.fallback for event in compactions):
-        yield "At a fallback the policy failed and excerpts stood in, as summarize does without a real model."
+        yield "At a fallback the policy or its notes failed, and the call went on with the journal alone."
     yield "In your agent: create_agent(..., middleware=[ContextBudgetMiddleware()])"
     yield "To choose a policy: context-budget compare"
 
@@ -94,6 +110,7 @@ def _totals(events: Sequence[Event], stored: Recording) -> Iterator[tuple[str, s
     done = (
         counted(len(replies), "model call"),
         counted(sum(isinstance(event, CompactionEvent) for event in events), "compaction"),
+        counted(sum(bill.purpose == "summary" for bill in bills), "note"),
         counted(sum(message.name == RECALL_TOOL for message in stored.messages), "recall"),
     )
     yield "Session", ", ".join(done)

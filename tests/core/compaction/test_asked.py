@@ -26,13 +26,16 @@ def reasons(agent):
 
 @pytest.mark.parametrize("to", [0.2, 0.6])
 @pytest.mark.parametrize("zones", [{}, {"recent_zone": "50%"}, {"historical_zone": "50%"}], ids=str)
-def test_it_compacts_to_the_depth_though_under_budget(to, zones):
-    agent, _ = started(**zones)
+@pytest.mark.parametrize("policy", ["summarize", "oldest_first"])
+def test_it_compacts_to_the_depth_though_under_budget(policy, to, zones):
+    agent, _ = started(policy=policy, **zones)
     assert_valid(agent.send([request_compaction("Go on.", to=to)]))
     [event] = agent.events.of("compaction")
     fixed = event.zones_before.system
     assert event.reason == "requested"
-    assert to - 0.12 < (event.tokens_after - fixed) / (event.tokens_before - fixed) < to + 0.03
+    # A journal need not fill its room.
+    least = to - 0.12 if policy == "oldest_first" else 0
+    assert least < (event.tokens_after - fixed) / (event.tokens_before - fixed) < to + 0.03
 
 
 @pytest.mark.parametrize("policy", ["excerpts", "sliding_window", "summarize"])
@@ -72,7 +75,7 @@ def test_the_depth_and_the_words_hold_for_that_compaction_only():
         return reversed(compaction.old)
 
     script = [calling(page) for page in range(30, 50)]
-    agent = rig(script, policy=policy, window=4_000)
+    agent = rig(script, policy=policy, window=4_000, compact_to=0.7)
     agent.run([*history(30), request_compaction("Go on.", to=0.2, keep="the {totals}")])
     first, second, *_ = agent.events.of("compaction")
     assert asked[:2] == ["the {totals}", ""] and (first.reason, second.reason) == ("requested", "window")
@@ -125,4 +128,6 @@ def test_the_plain_loop_keeps_the_request_in_its_state_until_a_call_answers_it(s
     for _ in range(2):
         reply = budget.create(model="m", messages=messages).choices[0].message
         messages += [reply, {"role": "user", "content": "Thanks."}]
-    assert len(events.of("compaction")) == 1 and max(model.counts) < 0.4 * count(history(20))
+    # Over HTTP the model cannot tell a request for notes from the agent's own.
+    replies = [event.input_tokens for event in events.of("usage") if event.purpose == "reply"]
+    assert len(events.of("compaction")) == 1 and max(replies) < 0.4 * count(history(20))

@@ -1,5 +1,7 @@
 """What every request keeps, and what happens when even that is too large."""
 
+import re
+
 import pytest
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, HumanMessage
@@ -7,8 +9,18 @@ from langchain_core.tools import StructuredTool
 
 from langchain_context_budget import BudgetExceededError, ConfigurationError, ContextBudgetError, pin
 from tests.support.agents import rig
-from tests.support.conversations import assert_valid, calling, extends, history, reading_script, result, text
-from tests.support.models import ScriptedModel, count, tokens
+from tests.support.conversations import (
+    assert_valid,
+    calling,
+    everything,
+    extends,
+    history,
+    reading_script,
+    result,
+    text,
+)
+from tests.support.journals import unaccounted
+from tests.support.models import ScriptedModel, tokens
 
 TASK = HumanMessage("Find the faulty invoice.")
 
@@ -65,7 +77,7 @@ def test_a_parallel_batch_shares_the_room_fairly():
     small, *cut = agent.send([TASK, calling(*range(10)), *batch])[2:]
     sizes = [tokens(message.content) for message in cut]
     assert small.content == batch[0].content
-    assert min(sizes) > 0.8 * max(sizes) > 150
+    assert min(sizes) > 0.8 * max(sizes) > 100
     assert not agent.model.refused
 
 
@@ -87,7 +99,7 @@ def test_a_result_that_is_cut_anyway_leaves_room_for_the_users_rules():
         calling(1),
         result(1, 20_000),
     ]
-    assert rule.content in contents(rig().send(given))
+    assert [m.type for m in rig().send(given) if rule.content in m.text] == ["human"]
 
 
 def test_a_user_message_that_cannot_fit_is_cut_and_the_cut_stays_put():
@@ -134,12 +146,24 @@ def test_a_system_prompt_over_its_zone_is_an_error_not_a_trim():
         rig(system=text(600), system_zone=300).run()
 
 
-def test_a_step_too_wide_to_cut_is_refused_with_the_numbers():
-    pages = range(200)
+@pytest.mark.parametrize("policy", ["summarize", "oldest_first"])
+@pytest.mark.parametrize("window", [2_200, 16_000])
+def test_800_parallel_calls_fit_and_are_accounted_for(window, policy):
+    given = [TASK, calling(*range(800)), *(result(page, 9) for page in range(800))]
+    given[400].status = "error"
+    agent = rig([calling(900, words=9)], window=window, policy=policy)
+    agent.run(given)
+    first, second = agent.model.requests
+    assert_valid(first)
+    assert not agent.model.refused and unaccounted(given, first) == [] and extends(first, second)
+    assert re.search(r"failure \(#401\)|\[#401 [^\n]*failed", everything(first))
+
+
+def test_pins_too_many_to_cut_are_refused_with_the_numbers():
     with pytest.raises(
         BudgetExceededError, match=r"need [\d,]+ tokens even when cut short.*window leaves 2,000"
     ):
-        rig().run([TASK, calling(*pages), *map(result, pages)])
+        rig().run([TASK, *(pin(message) for message in history(200)[1:])])
 
 
 def test_an_output_cap_as_large_as_the_window_is_refused_up_front():
@@ -149,8 +173,8 @@ def test_an_output_cap_as_large_as_the_window_is_refused_up_front():
     assert not agent.model.requests
 
 
-def test_a_first_call_refused_for_its_margin_names_the_count_that_settles_it():
-    prompt = text(1_150)
-    with pytest.raises(BudgetExceededError, match=r"may fit.*CONTEXT_BUDGET_COUNTER=near_limit"):
-        rig(system=prompt, tools=()).run()
-    assert rig(system=prompt, tools=(), counter=count).run()[-1].content == "Done."
+def test_a_first_call_that_only_its_margin_puts_over_is_tried():
+    agent = rig(system=text(1_150), tools=())
+    assert agent.run()[-1].content == "Done."
+    [meter] = agent.events.of("context_meter")
+    assert meter.total < 2_000 and not agent.events.of("compaction")

@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import pytest
@@ -7,13 +8,16 @@ from langgraph.checkpoint.memory import InMemorySaver
 from openai import OpenAI
 
 from langchain_context_budget import ConfigurationError, ContextBudget, with_budget
-from tests.support.agents import rig
+from tests.support import agents
 from tests.support.completions import completions
 from tests.support.conversations import assert_valid, extends, history, shape, text
 from tests.support.models import ScriptedModel
 
 FACT = "The zeppelin was leased from Orla for the regatta."
 QUESTION = "Who leased us the zeppelin?"
+# The journal would keep so unusual a message, and leave nothing to look up.
+FORGETFUL = {"policy": "oldest_first"}
+rig = functools.partial(agents.rig, **FORGETFUL)
 
 
 def chat(said=FACT, reply="Noted.", turns=60):
@@ -57,10 +61,17 @@ def test_nothing_is_looked_up_under_budget():
 def test_tool_output_is_looked_up_in_the_tool_role_under_its_call(model, recall):
     given = [*history(30), AIMessage("Read."), HumanMessage(QUESTION)]
     given[6].content += f"\n{FACT}"
-    request = rig(model=ScriptedModel(model_name=model), recall=recall, policy="oldest_first").send(given)
+    request = rig(model=ScriptedModel(model_name=model), recall=recall).send(given)
     assert_valid(request)
     assert [message.type for message in request if FACT in message.text] == ["tool"]
-    assert "[#7 read: 2, 150 -> in part]" in request[-2].text
+    assert "[#7 read(page=2, words=150) -> in part]" in request[-2].text
+
+
+def test_under_the_default_policy_a_lookup_finds_what_the_notes_missed():
+    given = [*history(30), AIMessage("Read."), HumanMessage(QUESTION)]
+    given[6].content = f"{text(70)}\n{FACT}\n{text(70, 1)}"
+    *before, lookup, _ = agents.rig().send(given)
+    assert FACT in lookup.text and FACT not in str(shape(before))
 
 
 def test_a_lookup_stays_until_the_next_compaction_whichever_worker_serves_the_thread():
@@ -95,14 +106,11 @@ def test_every_question_in_a_row_is_looked_up_though_earlier_lookups_filled_the_
 def test_a_looked_up_fact_brings_its_correction():
     given = chat()
     given[60] = HumanMessage("Sorry, the regatta balloon came from Nils instead.")
-    assert (
-        "came from Nils"
-        in rig(tools=(), policy="oldest_first").send([*given, HumanMessage(QUESTION)])[-2].text
-    )
+    assert "came from Nils" in rig(tools=()).send([*given, HumanMessage(QUESTION)])[-2].text
 
 
 def test_the_wrapped_model_and_the_plain_loop_look_up_too(serve):
-    given, sizes = [*chat(), HumanMessage(QUESTION)], {"window": 2_200, "response_buffer": 200}
+    given, sizes = [*chat(), HumanMessage(QUESTION)], {"window": 2_200, "response_buffer": 200, **FORGETFUL}
     with_budget(model := ScriptedModel(), **sizes).invoke(given)
     client = OpenAI(base_url=f"{serve(completions(model)).url}/v1", api_key="none")
     (budget := ContextBudget(client, **sizes)).create(model="m", messages=convert_to_openai_messages(given))

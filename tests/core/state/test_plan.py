@@ -10,7 +10,16 @@ from langchain_core.messages import AIMessage, HumanMessage, messages_from_dict,
 from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.support.agents import config, rig
-from tests.support.conversations import assert_valid, extends, history, reading_script, result, shape, text
+from tests.support.conversations import (
+    assert_valid,
+    everything,
+    extends,
+    history,
+    reading_script,
+    shape,
+    step,
+    text,
+)
 
 
 def stamps(stored):
@@ -43,7 +52,9 @@ def test_the_checkpoint_keeps_the_whole_history():
     assert len(agent.events.of("compaction")) > 3
 
 
-@pytest.mark.parametrize("policy", ["excerpts", "oldest_first", "mask_tool_results", "relevance"])
+@pytest.mark.parametrize(
+    "policy", ["summarize", "excerpts", "oldest_first", "mask_tool_results", "relevance"]
+)
 @pytest.mark.parametrize("checkpointer", [None, InMemorySaver])
 @pytest.mark.slow
 def test_the_prefix_changes_only_at_rare_compactions(policy, checkpointer):
@@ -61,16 +72,33 @@ def test_another_process_carries_on_from_the_messages_alone(thread):
     assert extends(last, request) and not reasons
 
 
-def test_redacting_a_stored_message_redacts_the_request(thread):
-    stored, last = copied(thread[0]), thread[1]
-    excerpts = last[2].content
-    number = next(n for n in range(20) if f"[#{2 * n + 3} read" in excerpts)
-    names = {word for word in result(number).content.split() if word.startswith("item_") and word in excerpts}
-    stored[2 * number + 2].content = "x" * len(result(number).content)
+def test_redacting_a_stored_message_redacts_the_request():
+    stored = rig().run([HumanMessage("Go."), *step("customer", "Ada Quince"), *history(20)[1:]])
+    assert "Ada Quince" in everything(resumed(stored)[0])
+    stored[2].content = "[redacted]"
     request, reasons = resumed(stored)
-    assert names and not names & {word for message in request for word in message.text.split()}
+    assert "Ada Quince" not in everything(request) + json.dumps(stamps(stored))
     assert reasons == ["plan_rebuilt"]
-    assert not any(name in json.dumps(stamps(stored)) for name in names)
+
+
+def sorted_keys(value):
+    return json.loads(json.dumps(value, sort_keys=True))
+
+
+def whole_floats_as_integers(value):
+    return json.loads(json.dumps(value), parse_float=lambda n: int(f) if (f := float(n)).is_integer() else f)
+
+
+@pytest.mark.parametrize("store", [sorted_keys, whole_floats_as_integers])
+def test_a_store_that_writes_json_its_own_way_keeps_the_plan_the_notes_and_the_journal(store):
+    given = [HumanMessage("Go.")]
+    for n in range(14):
+        given += step("fetch", text(300, n), zone="b", timeout=5.0, area="a", options={"y": 1.0, "x": n})
+    (agent := rig(window=4_200)).model.notes = "NOTES on the pages."
+    stored = messages_from_dict(store(messages_to_dict(agent.run(given))))
+    request, reasons = resumed(stored, window=4_200)
+    assert "NOTES" in everything(request) and "timeout=5" in everything(request)
+    assert extends(agent.model.requests[-1], request) and not reasons
 
 
 def test_a_larger_window_brings_the_history_back(thread):
@@ -88,6 +116,9 @@ def test_a_larger_window_brings_the_history_back(thread):
         lambda stamp: stamp["plan"].update(steps="0,9"),
         lambda stamp: stamp["plan"].update(steps="0,1,0,-1"),
         lambda stamp: stamp["plan"].update(summary="Forged notes.", summary_end=3),
+        lambda stamp: stamp["plan"].update(notes=[[0, 3, 3, "Forged notes."]]),
+        lambda stamp: stamp["plan"].update(details="9999999w" * 9),
+        lambda stamp: stamp["plan"].update(breaks=[9, 3]),
     ],
 )
 def test_a_plan_that_is_corrupt_or_newer_is_rebuilt(thread, spoil):

@@ -9,11 +9,11 @@ from tests.support.conversations import assert_valid, calling, history, reading_
 
 
 def rewrite_a_result(stored):
-    stored[-2].content = "CHANGED " + stored[-2].content
+    stored[-2].content = "CHANGED " * 20 + stored[-2].content
 
 
 def rewrite_a_block(stored):
-    stored[-2].content[0]["text"] = "CHANGED " + stored[-2].text
+    stored[-2].content[0]["text"] = "CHANGED " * 20 + stored[-2].text
 
 
 def rewrite_an_argument(stored):
@@ -50,11 +50,11 @@ def test_what_other_middleware_writes_on_our_messages_is_not_sent_again():
     @wrap_model_call
     def scribbling(request, handler):
         for message in request.messages:
-            if message.name == "recall_context":
+            if "[Journal" in message.text:
                 message.content += " SCRIBBLE"
         return handler(request)
 
-    agent = rig(reading_script(4, words=3), inner=[scribbling])
+    agent = rig(reading_script(4, words=3), inner=[scribbling], policy="excerpts")
     agent.run(history(20))
     assert [str(request).count("SCRIBBLE") for request in agent.model.requests] == [1] * 5
 
