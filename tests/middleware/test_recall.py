@@ -85,11 +85,12 @@ def test_it_sees_only_its_own_thread():
     assert "The password is swordfish." in agent.run("Look.", thread="a")[-2].content
 
 
-def test_what_was_just_recalled_outlasts_the_compaction_that_it_brings_on():
-    agent = rig([asking(ref="3"), *(calling(page) for page in range(50, 57))], window=3_200)
-    agent.run(history(8))
-    made = agent.events.of("compaction")[0].step - 8
-    assert made > 2 and read.func(0) in everything(agent.model.requests[made - 1])
+def test_what_was_just_recalled_outlasts_the_next_compaction():
+    agent = rig([asking(ref="3"), *(calling(page, words=300) for page in range(50, 56))], window=3_200)
+    agent.run(history(20))
+    first, second, *_ = agent.events.of("compaction")
+    request = agent.model.requests[second.step - first.step]
+    assert read.func(0) in everything(request) and read.func(50, 300) not in everything(request)
 
 
 CARD = "4000-1234-5678-9010"

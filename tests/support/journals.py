@@ -5,7 +5,7 @@ import re
 from langchain_core.messages import HumanMessage
 
 from tests.support.agents import rig
-from tests.support.conversations import assert_valid, everything, shape, step, text
+from tests.support.conversations import assert_valid, everything, step, text
 
 TASK = "Find the faulty invoice."
 
@@ -38,9 +38,14 @@ def entry(shown, reference):
 
 def unaccounted(stored, request):
     """The references of the messages with text that are not sent, listed or counted in a fold."""
-    shown, sent = everything(request), shape(request)
+    shown = everything(request)
     named = {int(number) for number in re.findall(r"\[#(\d+)[ :]", shown)}
     for first, last in re.findall(r"\[#(\d+)(?:-(\d+))? also held", shown):
         named.update(range(int(first), int(last or first) + 1))
-    missing = (n for n, own in enumerate(shape(stored), 1) if own[1] and own not in sent)
+    # A result's own text may be followed by a label for its call's arguments.
+    missing = (
+        n
+        for n, m in enumerate(stored, 1)
+        if m.text and not any(own.text.startswith(m.text) for own in request)
+    )
     return [n for n in missing if n not in named]

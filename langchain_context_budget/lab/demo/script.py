@@ -78,11 +78,8 @@ def _notes(request: Sequence[BaseMessage]) -> AIMessage:
     calls = (call for message in request if isinstance(message, AIMessage) for call in message.tool_calls)
     paths = {call["id"]: call["args"]["path"] for call in calls if [*call["args"]] == ["path"]}
     results = (message for message in request if isinstance(message, ToolMessage))
-    lines = [
-        f"{paths[result.tool_call_id][-NOTED_CHARACTERS:]}: {shorten(result.text, NOTED_CHARACTERS, placeholder='')}"
-        for result in results
-        if result.tool_call_id in paths
-    ]
+    texts = {paths[result.tool_call_id]: result.text for result in results if result.tool_call_id in paths}
+    lines = (f"{path}: {shorten(text, NOTED_CHARACTERS, placeholder=' ...')}" for path, text in texts.items())
     return AIMessage("\n".join(lines) or "Nothing to keep.")
 
 

@@ -51,4 +51,6 @@ def test_thrashing_is_reported_once_for_a_thread_whichever_worker_serves_it():
     first, second = rig(thrashing_script()), rig(thrashing_script()[:10])
     stored = second.run([*first.run(), HumanMessage("Again.")])
     assert len(first.events.of("thrashing")) == 1 and not second.events.of("thrashing")
-    assert context_status(stored).repeats == len(first.events.of("repeat") + second.events.of("repeat")) > 10
+    assert (
+        context_status(stored)["repeats"] == len(first.events.of("repeat") + second.events.of("repeat")) > 10
+    )

@@ -5,15 +5,8 @@ from langchain_context_budget.core.search.index import MOST_BLOCKS, Index
 
 
 def test_short_threads_cannot_fill_the_cache_with_tiny_blocks():
-    built = []
+    def block(thread):
+        return Index(History([HumanMessage(f"Thread {thread}")]), 1).everything.blocks[0]
 
-    def index(thread):
-        history = History([HumanMessage(f"Thread {thread}")])
-        Index(history, 1).by_block("test", lambda positions: (built.append(thread), 0))
-
-    for thread in range(MOST_BLOCKS + 1):
-        index(thread)
-    built.clear()
-    index(1)
-    index(0)
-    assert built == [0]
+    first, second, *_ = map(block, range(MOST_BLOCKS + 1))
+    assert block(1) is second and block(0) is not first

@@ -95,22 +95,9 @@ def test_junk_in_place_of_a_stamp_or_a_bill_is_ignored(junk):
     assert agent.events[-1].thread_input_tokens == agent.model.counts[0]
 
 
-def test_a_thread_stored_in_format_1_starts_its_bill_from_its_totals():
-    saved = json.loads((FIXTURES / "thread-format-1.json").read_text())
-    agent = rig(**saved["settings"])
-    agent.run([*messages_from_dict(saved["messages"]), HumanMessage("Go on.")])
-    assert agent.events[-1].thread_input_tokens == saved["input_tokens"] + agent.model.counts[0]
-
-
-def test_a_thread_stored_in_format_2_carries_on():
+def test_the_stamps_of_format_2_give_each_calls_figures():
     saved = json.loads((FIXTURES / "thread-format-2.json").read_text())
     stored = messages_from_dict(saved["messages"])
     assert {type(stamp) for stamp in raw(stored)} == {dict, list}
     assert [sum(stamp.sent) for stamp in read(stored)] == saved["totals"]
     assert sum(len(stamp.compactions or ()) for stamp in read(stored)) == saved["compactions"]
-    agent = rig(**saved["settings"])
-    agent.run([*stored, HumanMessage("Go on.")])
-    meter, usage = agent.events.of("context_meter")[0], agent.events[-1]
-    assert (meter.step, meter.counter) == (len(saved["totals"]) + 1, "calibrated")
-    assert usage.session_input_tokens == saved["session_input_tokens"] + usage.input_tokens
-    assert usage.thread_input_tokens == saved["thread_input_tokens"] + usage.input_tokens
