@@ -131,10 +131,9 @@ class Recall:
                 int(room * QUERY_SHARE),
             )
         if self._by_source:
-            order = {
-                source: n for n, source in enumerate(dict.fromkeys(self._source(m.position) for m in found))
-            }
-            found.sort(key=lambda match: order[self._source(match.position)])
+            sources = {match.position: (*self._source(match.position).values(),) for match in found}
+            order = {source: n for n, source in enumerate(dict.fromkeys(sources.values()))}
+            found.sort(key=lambda match: order[sources[match.position]])
         page: list[Match] = []
         for match in found[start:]:
             is_labelled = any(

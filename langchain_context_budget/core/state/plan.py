@@ -174,6 +174,8 @@ class Plan:
         runs = [(int(length), letter) for length, letter in re.findall(r"(\d+)(\D)", stored.details)]
         if sum(length for length, _ in runs) > MOST_MESSAGES or [*stored.breaks] != sorted({*stored.breaks}):
             raise ValueError("the journal is not one that we wrote")
+        if stored.summary and stored.layout >= LAYOUT:
+            raise ValueError("this layout has no summary")
         notes, end = [Note(*note) for note in stored.notes], stored.summary_end
         return cls(
             kept=tuple(kept),

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate, takewhile
 from math import inf
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
@@ -17,7 +18,7 @@ from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.parts import calls_of
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.state.notes import Note, sealed
-from langchain_context_budget.core.state.plan import Plan
+from langchain_context_budget.core.state.plan import Detail, Plan
 
 AUTOMATIC = "[Automatic request, not from the user] "
 TAKE = (
@@ -43,6 +44,8 @@ BATCH_SHARE = 0.7
 # One compaction sends about one request's worth anew, in so many batches at most. Notes are owed for the
 # rest, but not for what lies more than so many requests back.
 MOST_BATCHES, MOST_OWED = 6, 4
+# About what a call and its result take when both are cut as short as they can be.
+CUT_CALL_TOKENS = 80
 # More calls than this are named by the first and the last.
 NAMED_CALLS = 9
 # A note has at most one word for so many characters of what it covers.
@@ -207,18 +210,26 @@ class Notebook:
             if (left := left - step.tokens) < 0 and steps:
                 break
             steps.append(step)
+        batch, kept = [entry for entry in entries if entry.position >= steps[-1].position], steps
+        plan = Plan("notes", end=end, notes=tuple(note._replace(end=min(note.end, end)) for note in notes))
+        if left < 0 and len(steps) == 1 and CUT_CALL_TOKENS * len(steps[0].messages) > room:
+            # So many parallel calls do not fit however they are cut, so a journal gives the newest whole.
+            sizes = accumulate(
+                candidates.meter.count(candidates.journal.text(e, Detail.WHOLE)) for e in batch[::-1]
+            )
+            if not (batch := batch[len(batch) - len([*takewhile((room * 3 / 4).__gt__, sizes)]) :]):
+                raise UselessNotesError
+            whole = {entry.position for entry in batch}
+            details = "".join(Detail.WHOLE if at in whole else Detail.FOLDED for at in range(end))
+            plan, kept = replace(plan, details=details), []
         cut = (
-            Cuttable(steps, candidates, digest=True).within(room * 3 / 4)
-            if left < 0 and len(steps) == 1
+            Cuttable(kept, candidates, digest=True).within(room * 3 / 4)
+            if left < 0 and len(kept) == 1
             else []
         )
-        plan = Plan(
-            "notes", end=end, notes=tuple(note._replace(end=min(note.end, end)) for note in notes)
-        ).plus([*task.within(room / 4), *candidates.kept(steps), *cut])
+        plan = plan.plus([*task.within(room / 4), *candidates.kept(kept), *cut])
         earlier = replace(candidates.renderer, history=History(candidates.renderer.history.until(end)))
-        return earlier.apply(plan).messages, [
-            entry for entry in entries if entry.position >= steps[-1].position
-        ]
+        return earlier.apply(plan).messages, batch
 
     def _ask(self, writer: Writer, messages: Sequence[BaseMessage], task: str) -> str:
         if writer.append and ((text := writer.append(messages, AUTOMATIC + task)) or not writer.may_ask):
