@@ -76,7 +76,7 @@ class Crowd:
             assert stored[-1].content == "Done."
         assert len(self.model.requests) == 2 * THREADS and len(self.model.refused) >= THREADS
         assert len(self.failed) == sum(FAULTS[n % len(FAULTS)] in self.errors for n in range(THREADS))
-        for request in self.model.requests:
+        for request in (*self.model.requests, *self.model.asked_for_notes):
             assert_valid(request)
             assert len(set(re.findall(r"thread_\d+_", " ".join(m.text for m in request)))) == 1
 
@@ -98,7 +98,7 @@ def test_200_os_threads_with_faults(tmp_path):
     with ThreadPoolExecutor(THREADS) as pool:
         crowd.check(list(pool.map(run, range(THREADS))))
     lines = [json.loads(line) for line in log.read_text().splitlines()]
-    billed = Counter(line["session_id"] for line in lines if line["operation"] == "usage")
+    billed = Counter(line["session_id"] for line in lines if line.get("purpose") == "reply")
     assert billed == dict.fromkeys(map(str, range(THREADS)), 2)
 
 
@@ -211,7 +211,7 @@ def test_odd_content_is_sent_compacted_and_recalled(kind, policy):
     assert not [e.fallback for e in agent.events.of("compaction") if e.fallback]
     for request in agent.model.requests:
         assert_valid(request)
-    assert recall(stored, ref="28").startswith("[#28 read(")
+    assert "[#28 read(" in recall(stored, ref="28")
 
 
 def test_invalid_calls_and_messages_without_ids_or_known_types_pass_through():

@@ -180,6 +180,13 @@ def test_a_users_words_outlast_results_and_small_talk_in_any_language(rule):
     assert [message.type for message in request if rule in message.text] == ["human"]
 
 
+@pytest.mark.parametrize("policy", ["excerpts", "summarize"])
+def test_a_rule_stands_out_among_questions_that_each_have_a_figure_of_their_own(policy):
+    said = [RULE if n == 2 else f"And order {n}?" for n in range(40)]
+    given = [m for n, own in enumerate(said) for m in (HumanMessage(own), AIMessage(text(60, n)))]
+    assert RULE in everything(rig(tools=(), window=4_200, policy=policy).send(given[:-1]))
+
+
 def test_a_long_paste_stays_whole_while_it_fits():
     pasted = f"Here is the contract.\n{text(400)}\nClause 9 is secret."
     request = rig(policy="excerpts", window=6_000).send(
@@ -211,7 +218,8 @@ def test_a_chat_compacts_rarely_and_stays_a_conversation():
         stored = agent.run([*stored, HumanMessage(f"Always note item_{n}_a. {text(9, n)}")])
     assert 2 < len(agent.events.of("compaction")) < 12
     assert all(event.tokens_after < 0.7 * 4_000 for event in agent.events.of("compaction"))
-    assert "humanhumanhumanhuman" not in "".join(message.type for message in agent.model.requests[-1])
+    own = [message.type for message in agent.model.requests[-1][1:] if not message.text.startswith("[")]
+    assert len(own) > 9 and "humanhuman" not in "".join(own)
 
 
 @pytest.mark.slow
