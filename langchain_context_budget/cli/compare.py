@@ -22,7 +22,7 @@ def compare(
     ] = None,
     policy: Annotated[
         list[str] | None,
-        typer.Option(help="A name or module:attribute; repeat for more. Default: all that need no model."),
+        typer.Option(help="A name or module:attribute; repeat for more. Default: the built-in ones."),
     ] = None,
     window: Annotated[
         list[str] | None,
@@ -49,8 +49,8 @@ def compare(
     """Replay conversations through several policies and windows, and recommend one.
 
     It reads OpenAI, Anthropic and LangChain messages, as JSON or JSON Lines,
-    and calls no model. If the files have `questions`, it recommends by the share
-    that stays answerable. With --base-url and --model it also asks that model
+    and calls no model. It recommends by fit and cost, which is all that a replay
+    can tell. With --base-url and --model it also asks that model
     for its next action at sampled calls, under each policy and under the whole
     history, once you have confirmed the number of calls and tokens.
     """

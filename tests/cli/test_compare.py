@@ -35,16 +35,16 @@ def at(server):
 def test_with_no_path_it_compares_the_sample_and_says_what_the_figures_are(command):
     shown = command("compare", columns=80)
     assert (shown.code, shown.err) == (0, "")
-    for name in ("excerpts", "oldest_first", "mask_tool_results", "relevance", "sliding_window"):
+    for name in ("summarize", "oldest_first", "mask_tool_results", "relevance", "sliding_window"):
         assert (
             len(re.findall(rf"^[* ] {name} +100% +[\d.]+% +[\d.]+% +\d\.\d\d ", shown.out, re.MULTILINE)) == 2
         )
-    assert "(made-up sample) It fits every call" in shown.words
+    assert re.search(r"\(made-up sample[^)]*\) It fits every call", shown.words)
     for words in (
         "cache share: input that repeats the previous request's start",
         "answerable asked: the same, once put as the next user message",
         "Fewer tokens can cost more",
-        "proxies, not task success",
+        "cannot tell whether the agent would finish its task",
         "Counter: the estimator",
     ):
         assert words in shown.words
@@ -66,7 +66,7 @@ def test_a_narrow_terminal_cuts_no_figure(command, saved):
     row = figures(command("compare", saved, *SMALL, "--json"))[0]
     shown = command("compare", saved, *SMALL, columns=40).out
     # The settings are left unwrapped, so that they can be pasted.
-    assert max(map(len, shown.partition("To use it")[0].splitlines())) <= 40
+    assert max(map(len, shown.partition("To see whether")[0].splitlines())) <= 40
     assert f" {row['cost']:.2f}" in shown.partition("Recommended")[0]
 
 

@@ -54,6 +54,8 @@ class Setup:
     ) -> None:
         self.settings, self.sample = settings, sample
         self._given = _labelled(policies, settings)
+        # A model writes notes only for a policy that was asked for.
+        summariser = summariser if policies else None
         self.policies = {label: _policy(value, summariser) for label, value in self._given.items()}
         given = sorted({_window(one) for one in ([windows] if isinstance(windows, int | str) else windows)})
         recordings = [Recording(one, settings) for one in conversations]
@@ -61,15 +63,11 @@ class Setup:
         self.caveats = [*dict.fromkeys(note for one in conversations for note in one.notes)]
         self.caveats += left_out_notes(one.left_out for one in recordings)
         self.caveats += [
-            f"{label} is replayed without its notes, so it keeps less and costs less than it would. To have "
-            "them written, give --base-url and --model or, in Python, Summarize(model)."
+            f"{label} is replayed without its notes, as excerpts, so it keeps less and costs less than it "
+            "would. For notes, give --policy summarize with --base-url and --model, or Summarize(model)."
             for label, value in self._given.items()
             if isinstance(_found(value), Summarize) and not isinstance(self.policies[label], Summarize)
         ]
-        if not policies and isinstance(_found(settings.policy), Summarize):
-            self.caveats.append(
-                "Your policy, summarize, is replayed as excerpts: the same, but with no notes."
-            )
         self.skipped = len(conversations) - len(self.recordings)
         if not self.recordings:
             raise InputError("No assistant message answers anything, so there is no model call to replay.")
@@ -184,9 +182,11 @@ def _labelled(given: Iterable[Any] | Mapping[str, Any], settings: Settings) -> d
 
 
 def _defaults(settings: Settings) -> list[tuple[str, Any]]:
-    """The configured policy and the built-in ones, less any that would call a model unasked."""
-    found = {policy_name(_found(value)): value for value in (*BY_NAME, settings.policy)}
-    return [(name, value) for name, value in found.items() if not isinstance(_found(value), Summarize)]
+    """The built-in policies and the configured one. `summarize` is named, so it has no model to call."""
+    # With no model, summarize is replayed as excerpts, so a row for that would only repeat it.
+    built_in = ["summarize", *(name for name in BY_NAME if name not in ("summarize", "excerpts"))]
+    own = [] if isinstance(_found(settings.policy), Summarize) else [settings.policy]
+    return [*{policy_name(_found(value)): value for value in (*built_in, *own)}.items()]
 
 
 def _found(value: Any) -> Policy:

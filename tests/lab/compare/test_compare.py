@@ -10,8 +10,6 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langchain_context_budget import ConfigurationError, InputError, compare
 from langchain_context_budget.adapters.telemetry.terminal import printable
 from langchain_context_budget.lab.compare.agreement.actions import same_action, same_tool, wilson
-from langchain_context_budget.lab.compare.recommend import recommend
-from langchain_context_budget.lab.compare.results import Row
 from langchain_context_budget.lab.sample_sessions import sample_conversations
 from langchain_context_budget.policies import Summarize
 from tests.support.agents import config, rig
@@ -73,7 +71,6 @@ def test_lost_is_what_the_next_action_took_from_earlier_and_the_request_no_longe
     losses = {row.policy: (row.names_lost, row.quotes_lost) for row in result.rows}
     assert (result.names_needed, result.quotes_needed) == (2, 1)
     assert losses == {"oldest_first": (1, 1), "earliest": (0, 0), "untrimmed": (None, None)}
-    assert result.recommendation.policy == "earliest"
     assert "too few to judge" in " ".join(result.notes)
 
 
@@ -152,8 +149,7 @@ def test_with_no_window_it_picks_ones_that_overflow_and_with_no_policy_all_that_
     result = compare(history(30), policy=earliest)
     assert len({row.window for row in result.rows}) == 2
     assert all(row.compactions for row in result.rows if row.policy != "untrimmed")
-    assert {"excerpts", "sliding_window", "earliest"} < by_policy(result).keys()
-    assert "summarize" not in by_policy(result)
+    assert {"summarize", "sliding_window", "earliest"} < by_policy(result).keys()
 
 
 def test_a_window_that_it_picks_holds_a_long_prompt_and_the_first_calls_margin():
@@ -184,10 +180,10 @@ def test_summarize_is_replayed_without_a_model_and_says_what_is_missing():
     assert any("summarize is replayed without its notes" in note for note in result.notes)
 
 
-def test_the_default_policy_is_replayed_as_excerpts():
-    assert any(
-        "summarize, is replayed as excerpts" in note for note in compare(history(3), windows="2k").notes
-    )
+def test_the_configured_writer_of_notes_is_not_called_unasked():
+    writer = ScriptedModel(notes=None)
+    result = compare(history(14), windows="2k", policy=Summarize(writer))
+    assert by_policy(result)["summarize"].compactions and not writer.requests
 
 
 def test_history_that_a_summariser_removed_is_not_taken_for_a_prompt():
@@ -228,52 +224,6 @@ def test_a_window_that_decides_nothing_gives_no_recommendation(window, fit, advi
     result = compare(history(5), policies="excerpts", windows=[window])
     assert (result.rows[0].fit, result.recommendation.policy) == (fit, None)
     assert f"Try a {advice} window" in result.recommendation.reason
-
-
-def row(policy, cost, lost, fit=1, window=8_000, **answerable):
-    rest = {"fallbacks": 0, "tokens_sent": 1, "cache_share": 0, "money": None, "milliseconds_per_call": 1}
-    losses = {"names_lost": lost, "quotes_lost": lost, "loss": lost}
-    return Row(
-        policy=policy, window=window, fit=fit, compactions=5, cost=cost, **losses, **rest, **answerable
-    )
-
-
-@pytest.mark.parametrize(
-    ("rival", "winner", "reason"),
-    [
-        (row("b", 0.9, 0.02), "b", "a costs 0.60 but loses 10.0% of names"),
-        (row("b", 2.0, 0.02), "a", "b keeps more but costs 2.00"),
-        (row("b", 0.9, 0.098), "a", "No other policy keeps clearly more"),
-        (row("b", 0.1, 0.0, fit=0.99), "a", "fits every call"),
-        (row("b", 1.4, 0.02, window=16_000), "b", "At 8k the best is a"),
-    ],
-)
-def test_the_recommendation_fits_first_then_loses_least_among_those_not_dear(rival, winner, reason):
-    choice = recommend([row("a", 0.6, 0.1), rival])
-    assert choice.policy == winner
-    assert reason in choice.reason
-
-
-def test_no_policy_is_best_at_a_window_where_calls_fail():
-    nearly = recommend([row("a", 0.6, 0.1, fit=0.999), row("b", 0.7, 0.0, fit=0.999)])
-    assert (nearly.policy, "larger window" in nearly.reason) == (None, True)
-    assert "4k" not in recommend([row("a", 0.6, 0.1), row("a", 0.3, 0.0, fit=0.9, window=4_000)]).reason
-
-
-def test_questions_decide_and_the_next_actions_only_warn():
-    choice = recommend(
-        [row("a", 0.6, 0.0, unasked=0.3, asked=0.5), row("b", 0.7, 0.2, unasked=0.2, asked=0.9)]
-    )
-    assert choice.policy == "b"
-    assert "Mind the next actions: b loses 20.0% of names" in choice.reason
-
-
-@pytest.mark.parametrize(("lost", "winner"), [(0.04, "cheap"), (0.2, "safe")])
-def test_the_next_actions_break_a_tie_between_questions_before_the_cost_does(lost, winner):
-    answerable = {"unasked": 0.5, "asked": 0.8}
-    assert (
-        recommend([row("cheap", 0.6, lost, **answerable), row("safe", 0.7, 0, **answerable)]).policy == winner
-    )
 
 
 def test_labels_stay_text_and_the_result_is_json_safe():

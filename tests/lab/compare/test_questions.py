@@ -90,10 +90,10 @@ def test_asking_enters_no_other_figure(save):
     assert (asked.unasked, plain.unasked) == (1, None)
 
 
-def test_the_policy_that_keeps_the_evidence_is_recommended(save):
-    result = compare(save([[EARLY]]), policies=["oldest_first", earliest], windows="2k")
+def test_a_policy_that_is_an_object_is_left_out_of_the_settings(save):
+    result = compare(save([[EARLY]]), policies=[earliest], windows="2k")
     assert (result.recommendation.policy, result.recommendation.settings) == ("earliest", {"window": 2_000})
-    assert "leaves 100.0% of the questions answerable" in result.recommendation.reason
+    assert result.rows[0].unasked == 1
     assert str(result).endswith("ContextBudgetMiddleware(policy=policy, window=2000)")
 
 
