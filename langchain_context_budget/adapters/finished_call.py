@@ -49,7 +49,7 @@ def finished_call(call: Call, reply: BaseMessage | None) -> FinishedCall | None:
         return None
     view, tokens = call.sent.view, call.sent.system_tokens
     request = prompt.request(view)
-    # The frame is metered with the system prompt, but recorded where its messages stood.
+    # Messages added around the history are metered with the system prompt, but recorded where they stood.
     system, frame = tokens[: len(request.system)], tokens[len(request.system) :]
     positions = prompt.placed(view, view.positions, [None] * len(frame))
     replies = (event for event in events if isinstance(event, UsageEvent) and event.purpose == "reply")

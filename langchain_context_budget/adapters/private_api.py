@@ -93,7 +93,7 @@ def with_anthropic_events(model: Any, convert: Callable[..., Any]) -> Any:
     name = "_make_message_chunk_from_anthropic_event"
     if not hasattr(type(model), name) or name in vars(model):
         return model
-    # These are built on first use. Built here, they are shared by every copy.
+    # The SDK clients are built on first use. Building them before the copy lets every copy share them.
     for client in ("_client", "_async_client"):
         getattr(model, client, None)
     copy = model.model_copy()
@@ -133,7 +133,7 @@ def is_deepagents_summariser(middleware: object) -> bool:
 def _loop_of(config: Mapping[str, Any]) -> Any:
     call = config["configurable"]["__pregel_call"]
     while not isinstance(call, partial):
-        # A node with a timeout has it inside a guard.
+        # For a node with a timeout, LangGraph wraps the function in a closure.
         call = inspect.getclosurevars(call).nonlocals["call"]
     return call.keywords["schedule_task"].__self__
 

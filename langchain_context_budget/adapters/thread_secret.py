@@ -74,10 +74,10 @@ def stored_secret(state: Mapping[str, Any]) -> str:
 
 
 def secrets_for(request: ModelRequest[Any], config: Mapping[str, Any]) -> tuple[str, str]:
-    """The one that seals new notes, and that of a thread whose messages were copied here."""
+    """The secret that seals new notes, and this prompt's own, for notes copied from another thread."""
     tools = sorted(str(getattr(tool, "description", tool)) for tool in request.tools)
     hidden = ascii([request.system_message and request.system_message.text, tools])
     own = hashlib.blake2b(hidden.encode(), digest_size=16).hexdigest()
-    # A subgraph's state is gone by the next turn, and the secret with it.
+    # A subgraph's state does not last to the next turn, so its notes are sealed without a secret.
     lasts = has_checkpointer(config) and "|" not in str(config["configurable"].get("checkpoint_ns"))
     return stored_secret(request.state) or (own if lasts else ""), own

@@ -15,7 +15,7 @@ from langchain_context_budget.core.errors import ConfigurationError
 if TYPE_CHECKING:
     from langchain_context_budget.lab.calibrate import SampleFit
 
-# No agent is waiting here, and a server without a counting endpoint has to read each sample.
+# The timeout is long, since no agent is waiting and a server may have to read each sample in full.
 PATIENCE_SECONDS = 120.0
 
 

@@ -44,7 +44,7 @@ def measure_repo(path: Path, calibration: Calibration) -> RepoSize:
     skipped: Counter[str] = Counter()
     files, everything = [], ZERO
     root, is_folder = os.path.realpath(path), os.path.isdir(path)  # noqa: PTH112 (it never raises)
-    # For the margin each file is a message, since the errors of many partly cancel.
+    # The margin treats each file as a message, since the errors of many files partly cancel.
     one_file = message_vector("human", "")
     for file in repo_files(path, skipped):
         vector, characters = ZERO, 0

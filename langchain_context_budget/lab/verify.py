@@ -90,12 +90,12 @@ class _Session:
         total = sum(item.tokens for item in items)
         if total != meter.total or total != meter.system + meter.tools + meter.history + meter.tool_outputs:
             yield f"the items sum to {total:,} tokens, which is not what the meter's total and categories say"
-        # The other two are left out: output that arrives as a user message is history to the meter.
+        # The other categories may differ, since the meter counts tool output in a user message as history.
         for category in ("system", "tools"):
             tokens, metered = sum(i.tokens for i in items if i.category == category), getattr(meter, category)
             if tokens != metered:
                 yield f"the items of `{category}` sum to {tokens:,} tokens, but the meter says {metered:,}"
-        # The meter states no error where the server's figure is not the size of one request.
+        # `estimate_error` is None where the server's count covers several requests.
         if usage is None or not usage.reported or usage.estimate_error is None:
             return
         self.result.reconciled += 1

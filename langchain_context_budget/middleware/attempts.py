@@ -106,7 +106,8 @@ class Attempts(BaseCallbackHandler):
         attempts, self._unbilled = [*self._unbilled.values()], {}
         models = []
         for usage in kept:
-            # Middleware may have rebuilt a reply with another usage, and then it is the last request's.
+            # If no request has this usage, middleware has rebuilt the reply, and it belongs to the last
+            # request.
             same = [attempt for attempt in attempts if attempt.usage == self.believed(usage)] or attempts
             models.append(same[-1].model if same else self._target.name)
             attempts = [attempt for attempt in attempts if attempt is not same[-1]]
@@ -206,7 +207,7 @@ class Attempts(BaseCallbackHandler):
         target = self._target
         if not isinstance(name, str) or name == target.name or name == target.traced_name():
             return target.name
-        # What a wrapper calls has the wrapper's price, unless it has its own.
+        # A model that another model wraps is billed at the wrapper's price, unless it has its own.
         wrappers = [attempt.model for attempt in self._unbilled.values() if attempt.is_open]
         return wrappers[-1] if wrappers and not self._runner.has_price(name) else name
 

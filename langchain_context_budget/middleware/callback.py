@@ -172,10 +172,11 @@ class ContextMeterCallback(BaseCallbackHandler):
             call = self._open.pop(run_id, None)
         if call is None:
             return
-        # Again, because a tracer that is called after us had not yet opened its run at the start.
+        # Mark the run again, because a tracer that is called after us had not opened it when the call
+        # started.
         call.running.sinks.mark_run(run_id, call.running.events)
         if call.budgeted:
-            # The run's totals have this call only once the budget has billed it.
+            # Wait for the budget to bill this call, so that the event's run totals include it.
             call.budgeted.when_closed(lambda: end(call))
         else:
             end(call)

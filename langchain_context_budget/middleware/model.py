@@ -49,7 +49,7 @@ class Chunks:
         ready, self._held = self._held, []
         if isinstance(chunk, AIMessageChunk):
             self._seen.append(chunk)
-        # A model that cannot stream yields its whole reply, which has no position.
+        # A model that cannot stream yields one whole reply with no `chunk_position`, which is its last chunk.
         if isinstance(chunk, AIMessage) and vars(chunk).get("chunk_position", "last") == "last":
             self._held = [chunk]
             return ready
@@ -109,13 +109,13 @@ def _budgeted(runnable: Any, runner: Runner) -> Any:
 
 
 def own_budget(model: Any) -> Runner | None:
-    """That of the model that a call reaches first, if it is from `with_budget`."""
+    """The budget of the first model that a call reaches, if that model is from `with_budget`."""
     first = unwrap(model, to_budget=True)[0]
     return first.runner if type(first) is BudgetedModel else None
 
 
 def without_budget(model: Any) -> Any:
-    """Its fallbacks keep theirs, since each has a window of its own."""
+    """Unwraps the first model. Its fallbacks keep their budgets, since each has a window of its own."""
     first = unwrap(model, to_budget=True)[0]
     return with_chosen_models_replaced(model, lambda inner: inner.inner if inner is first else inner)
 
@@ -230,7 +230,7 @@ class BudgetedModel(BaseChatModel):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "inner":
             return super().__getattr__(name)  # type: ignore[misc]
-        # Not the provider's own methods, whose calls would go round the budget unseen.
+        # The provider's own methods are refused, since their calls would bypass the budget.
         if callable(value := getattr(self.inner, name)):
             raise AttributeError(f"A model from with_budget has no {name!r}. Use it on the model itself.")
         return value
@@ -277,7 +277,8 @@ class BudgetedModel(BaseChatModel):
 
         def send(sent: Request) -> Any:
             attempt = config.copy()
-            # A resent request is a new run.
+            # Only the first attempt may use the caller's `run_id`, since LangChain traces a resend as a new
+            # run.
             config.pop("run_id", None)
             messages = model_input if settings.mode == "observe" else [*sent.system, *sent.messages]
             return getattr(running.tuned(self.inner, sent, config), method)(messages, attempt, **kwargs)

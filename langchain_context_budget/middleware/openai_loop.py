@@ -132,7 +132,7 @@ class ContextBudget:
         try:
             given = dict(json.loads(arguments))
         except (ValueError, TypeError):
-            # The model wrote these, so it gets advice and the loop goes on.
+            # The model wrote bad arguments. Recall answers with advice, so that the loop goes on.
             given = {}
         history, stamp = History(OpenAIMessages(messages).messages), read_stamp(self._store.at(0))
         return Recall(history, stamp, embedder_for(self.settings.lookup_embeddings)).answer(given).content
@@ -208,7 +208,7 @@ class ContextBudget:
             return _reply_in(wait_for(create(messages=transcript.outgoing(prompt), **given)))
 
         if self._asked and transcript.messages:
-            # This is our reading of the caller's message, not the message itself.
+            # The mark goes on our converted copy, so the caller's message is not changed.
             transcript.messages[-1].response_metadata[COMPACT_KEY] = self._asked.model_dump()
         request = build_request((), transcript.messages, tools, keywords.get("response_format") or None)
         target = replace(client_target(self._client, keywords, self.settings), ask=ask)

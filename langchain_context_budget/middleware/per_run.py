@@ -32,7 +32,7 @@ class PerRun(Generic[_T]):
         # One run may serve several tenants, each through a subgraph or a call with its own config.
         items = [*(config.get("configurable") or {}).items(), *(config.get("metadata") or {}).items()]
         given = [(name, value) for name, value in items if not str(name).startswith(_STEP_KEYS)]
-        # Objects go by identity, since a tool may fill a list that it finds there.
+        # Objects are compared by identity, since a tool may change a list in the config during the run.
         own = frozenset((name, _identity(value)) for name, value in given)
         key = current_run(config).id, id(context), own
         with self._lock:
@@ -40,7 +40,7 @@ class PerRun(Generic[_T]):
         if entry is None:
             made = self._make(wait_for(self._function(Run(config, context))))
             with self._lock:
-                # With the objects, so that the ids in the key cannot be reused.
+                # The entry keeps the objects alive, so that the ids in its key cannot be reused.
                 entry = self._made.setdefault(key, (made, (context, given)))
         return entry[0]
 

@@ -15,7 +15,7 @@ _SHORTEST_CUT = 1_024
 
 
 def setback_in(reply: AIMessage, call: Call, target: Target) -> Overflow | None:
-    """It asks the server, and so may block, only if `may_be_cut`."""
+    """The overflow that the reply shows, if any. If `may_be_cut`, this asks the server and so blocks."""
     if was_cut_off(reply) and not (reply.tool_calls or reply.text.strip()):
         return _starved(reply, call, target)
     if target.loaded_window and may_be_cut(reply, call, target) and (window := target.loaded_window()):

@@ -11,7 +11,7 @@ from langchain_context_budget.core.spend.caps import SpendLimitError
 from langchain_context_budget.core.spend.ledger import Ledger, Tab
 from langchain_context_budget.core.state.stamp import with_bill
 
-# Without figures, since an operator's costs are not for their customers to read.
+# The message has no figures, since an operator's customers should not see its costs.
 STOPPED = "I stopped here because the spending limit was reached."
 
 

@@ -13,7 +13,7 @@ from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.request import tool_name
 
 SUMMARISER_NAME = "SummarizationMiddleware"
-# By name, so that LangChain's beta modules need not be imported.
+# Middleware is matched by class name, so that LangChain's beta modules need not be imported.
 _SELECTOR = "LLMToolSelectorMiddleware"
 _VENDORS = ("langchain.", "langchain_anthropic.", "langchain_aws.", "langchain_openai.", "deepagents.")
 _HIDE_TOOLS = (_SELECTOR, "ToolSearchMiddleware", "ProviderToolSearchMiddleware")
@@ -58,7 +58,8 @@ class Stack:
         self._selector_before |= any(_is(other, _SELECTOR) for other in before)
         self._unknown_after |= any(map(_may_redact, after))
         for other in after:
-            # A selector insists on finding, as a tool, whatever it was told to include always.
+            # A selector with recall in `always_include` raises unless it gets recall as a tool, and not as a
+            # schema.
             self._selector_after |= _is(other, _SELECTOR) and RECALL_TOOL not in other.always_include
             if _is(other, *_HIDE_TOOLS):
                 warnings.warn(
@@ -69,9 +70,9 @@ class Stack:
 
 
 def _switch_off(summariser: Any, when: Callable[[], bool]) -> None:
-    """Its summaries would lose the task and void the plan.
+    """Turns deepagents' summariser off, since its summaries would lose the task and void the plan.
 
-    Ours does not take its place in the list, which is ahead of the user's redactors and fallbacks.
+    We do not replace it in the list, because it comes before the user's redactors and fallbacks.
     """
     own, own_async = summariser.wrap_model_call, summariser.awrap_model_call
 

@@ -78,7 +78,8 @@ def writer_for(
         with unseen():
             return billed(sent.messages, lambda: wait_for(send()), meter.fixed_cost())
 
-    # Later middleware must see what any model is sent. Elsewhere, a schema would force its own reply.
+    # A request for notes goes through the stack if later middleware may redact it. Otherwise it goes that way
+    # only for the agent's own model, and only if no response schema would shape the reply.
     appends = aside and (request.by_source or (model is None and not request.response_schema))
     return Writer(
         (its_own.current if its_own else limits).budget,

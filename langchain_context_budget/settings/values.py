@@ -13,7 +13,7 @@ from langchain_context_budget.core.budget.limits import Size
 _SIZE = re.compile(r"(\d+(?:_\d+)*(?:\.\d+)?)\s*([km%]?)", re.ASCII)
 _MULTIPLES = {"": 1, "k": 1_000, "m": 1_000_000}
 _LABEL = re.compile(r"[A-Za-z][\w.]*", re.ASCII)
-# Our own attributes and the exporter's. Prometheus writes a dot as an underscore.
+# Label names that our metrics or the exporter use. Prometheus writes a dot as an underscore.
 _TAKEN_LABEL = re.compile(r"(gen_ai|context_budget|otel)[._].*|error[._]type|le")
 
 

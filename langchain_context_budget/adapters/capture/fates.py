@@ -36,7 +36,7 @@ def omitted_from(view: View, sent: Sequence[BaseMessage], stored: Sequence[BaseM
         # A real result may carry the journal, or its own entry, in place of its text.
         fates[at] = listed[at] if at in view.quoted and fate != "whole" else fate
     if plan.details:
-        # Nothing stands for what precedes a provider's own summary.
+        # The journal does not cover the messages before a provider's own compaction block.
         first = view.positions[0] if view.positions and view.positions[0] is not None else 0
         bounds = [first - 1, *sorted(at for at in {*own, *fates} if first <= at < plan.end), plan.end]
         gaps = [(a + 1, b) for a, b in pairwise(bounds) if b > a + 1]

@@ -75,7 +75,7 @@ def append(file: Path, record: Record) -> None:
     with open(file, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
         if size := stream.seek(0, os.SEEK_END):
             stream.seek(size - 1)
-            # A record that a crash cut off must not take this one with it.
+            # If a crash cut the last record off, start a new line so that this record stays readable.
             line = line if stream.read(1) == b"\n" else b"\n" + line
         stream.write(line)
 

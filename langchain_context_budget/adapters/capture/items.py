@@ -79,7 +79,7 @@ class Describer:
 
 def derive(payload: Payload, data: bytes, salt: bytes) -> Derived:
     bare = encode(unmarked(payload))
-    # What a model or a tool wrote does not change from one call to the next.
+    # Replies and results never change between calls, so they need no timestamps or ids masked.
     templated = payload.get("role") not in ("ai", "tool")
     return Derived(
         fingerprints(compared_text(payload)),
@@ -141,7 +141,7 @@ def _messages(
     for index, (message, provenance) in enumerate(zip(messages, found, strict=True)):
         pinned = bool(message.response_metadata.get(PIN_KEY))
         standing = pinned or provenance.authority == "system" or provenance.source == "project_instructions"
-        # A template's messages have no position either.
+        # Our messages are told by their id, since a template's messages lack a position too.
         is_ours = (message.id or "").startswith("context-budget-")
         blocks = _blocks(message)
         facts = {

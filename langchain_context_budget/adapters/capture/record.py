@@ -27,14 +27,21 @@ class Item(BaseModel):
     """Of the bytes with each `timestamp` or `identifier` blanked, where there is one."""
     bytes: Count
     tokens: Count
+    """The meter's figure."""
     category: Category
     source: str
+    """What it is to the application: a role, a kind of schema, a tag, or `library` for what we add."""
     type: Type
     authority: Authority
+    """Who it claims to speak for."""
     scope: Literal["standing", "turn", "past"]
+    """`standing` is schemas, system, pins and project instructions. `turn` is from the last user message."""
     position: Count | None
+    """Its index in the stored conversation."""
     blocks: dict[str, Count] = Field(default_factory=dict)
+    """Its content blocks by kind. One that cannot be read is `opaque`."""
     tool: str | None = None
+    """The tool that it defines or answers."""
     looks_like: Read | None = None
     """A guess from the call that a result answers. A tag in `source` is not a guess."""
     calls: list[str] = Field(default_factory=list)
@@ -44,11 +51,16 @@ class Item(BaseModel):
     """For a stand-in that we wrote: a `journal`, `excerpts`, a `lookup`, a `notice`, or notes (`summary`)."""
     # What follows depends on the other items, and is filled in by the `claim_*` functions of items.py.
     repeated: float = Field(default=0, ge=0, le=1)
+    """The share of its text that earlier items hold. `repeat_of` is the index of the one that holds most."""
     repeat_of: Count | None = None
     age: Count = 0
+    """How many consecutive earlier calls sent it."""
     stable: bool = False
+    """Whether the previous request held the same bytes."""
     cache: Literal["reused", "forfeited", "new"] = "new"
+    """`reused` inside the prefix shared with the previous request, and `forfeited` if stable but past it."""
     offset: Count = 0
+    """Where it starts in the request, in tokens."""
 
     @property
     def identity(self) -> str:
@@ -94,13 +106,14 @@ class Reply(BaseModel):
 
 
 class Record(BaseModel):
-    """One model call, which is one line of a session's file."""
+    """One model call, which is one line of a session's file. After an overflow it is the last attempt."""
 
     format: Literal[1]
     id: str
     previous: str | None
     """The session's last answered call, which `stable`, `age` and `cache` compare with."""
     time: AwareDatetime
+    """The start of the call, in UTC."""
     session_id: str | None
     trace_id: str
     step: Count
@@ -108,9 +121,11 @@ class Record(BaseModel):
     model: str
     provider: str
     versions: dict[str, str]
+    """Of this library, LangChain, LangGraph, the provider's package, the prior, the model and the counter."""
     content: bool
     history_length: Count
     items: list[Item]
+    """Tool schemas, the response schema, the system prompt and the messages, in that order."""
     omitted: Omitted | None = None
     """None in captures that were written before it was recorded."""
     failed: bool

@@ -21,7 +21,7 @@ from langchain_context_budget.adapters.formats.usage import served_model
 from langchain_context_budget.core.estimator.calibration import Calibration
 from langchain_context_budget.core.view.view import View
 
-# Bounds a record's work and size where a long history is new to the capture, as each is without a thread id.
+# Bounds a record's size when a long history is new to the capture, as on every run with no thread id.
 MAX_UNSENT = 200
 _OWN_ID = re.compile(r"context-budget-\d+-(journal|lookup|notes|gap)(?:-\d+)?")
 _HOLDS = {"notes": "summary", "gap": "notice"}

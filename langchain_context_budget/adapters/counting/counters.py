@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # Gateways answer a path that they lack with nearly anything in this range.
 _NO_SUCH_ENDPOINT = {*range(300, 408), 410, 415, 422, 501}
 
-# It expires, so that a server which gains a free endpoint stops being paid for completions.
+# The remembered endpoint expires, so that we stop paying for completions once a server can count for free.
 _working: TTLCache[tuple[str, str, tuple[Endpoint, ...]], Endpoint] = TTLCache(256, ttl=3600)
 _lock = Lock()
 
@@ -75,7 +75,7 @@ def count_for_openai_model(
 def count_for_anthropic_model(
     model: Any, keywords: Mapping[str, Any], timeout: float, request: Request, pay: Pay | None = None
 ) -> int:
-    """Anthropic counts for nothing, so `pay` is not called."""
+    """Anthropic's counting endpoint is free, so `pay` is not called."""
 
     def count(deadline: float) -> int:
         server = server_for(anthropic_client(model), None, {**model.model_kwargs, **keywords})

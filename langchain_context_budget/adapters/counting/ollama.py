@@ -8,7 +8,7 @@ from cachetools import TTLCache, cached
 from langchain_context_budget.adapters.counting.server import Server, positive, within
 
 
-# Not for long, since the model is loaded again whenever a request asks for another length.
+# The answer is cached briefly, since Ollama reloads the model whenever a request asks for another length.
 @cached(TTLCache(256, ttl=30), key=lambda url, model, *_: (url, model), lock=Lock())
 def loaded_window(url: str, model: str, connect: Callable[[], Server], timeout: float) -> int | None:
     """None if the server is not Ollama, is down or has not loaded the model."""

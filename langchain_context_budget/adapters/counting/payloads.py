@@ -9,7 +9,7 @@ from langchain_context_budget.adapters.counting.response_schemas import place_sc
 from langchain_context_budget.adapters.private_api import request_payload
 from langchain_context_budget.core.request import Request, tool_name
 
-# The request is the authority on these.
+# These keywords are taken from the request, and not from the caller.
 _REPLACED = {"messages", "tools", "response_format"}
 # These tell the SDK how to send, not what.
 _TRANSPORT = {"stream", "stream_options", "stream_usage", "timeout", "extra_headers", "extra_query"}

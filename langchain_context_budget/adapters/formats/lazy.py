@@ -11,7 +11,7 @@ class LazyMessages(Sequence[BaseMessage]):
 
     def __init__(self, items: Sequence[Any], convert: Callable[[Any, int], BaseMessage]) -> None:
         self._items, self._convert = items, convert
-        # Fixed now, because a caller may append the reply before the stream that brings it is closed.
+        # The length is fixed now, because a caller may append the reply before its stream is closed.
         self._indexes = range(len(items))
         self._converted: dict[int, BaseMessage] = {}
 

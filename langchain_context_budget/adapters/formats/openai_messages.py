@@ -117,7 +117,7 @@ class ReplyBuilder:
 
 
 def _fields(item: Any) -> Mapping[str, Any]:
-    # As the SDK itself sends one of its objects.
+    # An SDK object is dumped the way that the SDK dumps it for a request.
     return item.model_dump(mode="json", exclude_unset=True) if isinstance(item, BaseModel) else item
 
 

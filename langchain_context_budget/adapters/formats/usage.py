@@ -146,7 +146,7 @@ def _reconciled(usage: Usage, grand_total: int) -> Usage:
             usage, output_tokens=usage.output_tokens + apart, reasoning_tokens=usage.reasoning_tokens or apart
         )
     if read + written > usage.input_tokens:
-        # They would make the cost negative.
+        # Cache figures that exceed the input would make the cost negative, so they are dropped.
         return replace(usage, cache_read_tokens=0, cache_write_tokens=0, cache_write_1h_tokens=0)
     return replace(usage, cache_write_1h_tokens=min(usage.cache_write_1h_tokens, written))
 
@@ -163,7 +163,7 @@ def _itemized(usage: Usage, raw: Mapping[str, Any]) -> Usage:
     def is_billed_apart(part: Mapping[str, Any]) -> bool:
         if part.get("type") not in ("message", "fallback_message"):
             return bool(part)
-        # An attempt that is declined before any output is free, but for some categories of refusal.
+        # An attempt that is declined before any output counts as free, though Anthropic bills some refusals.
         return bool(fallback and _model_of(part) != fallback and _sum(part, "output_tokens"))
 
     apart = [(_model_of(part), _iteration_usage(part)) for part in iterations if is_billed_apart(part)]

@@ -49,7 +49,8 @@ def _value(value: object, key: str, rates: MediaRates, depth: int) -> float:
         return 0
     if isinstance(value, Mapping):
         item = attachment_in(value)
-        # Deeper down, a key such as "image" may be anybody's JSON, so it has to hold something.
+        # In nested JSON a key such as "document" may be ordinary data, so it counts as media only with
+        # content.
         if item.kind != "opaque" and (depth == 0 or item.data or item.text or item.kind == "image"):
             return _attachment(item, rates)
         return _BLOCK_OVERHEAD + sum(_value(v, str(k), rates, depth + 1) for k, v in value.items())

@@ -1,4 +1,4 @@
-"""What each family of models charges for media, in tokens. docs/providers.md has the table."""
+"""What each family of models charges for media, in tokens. From published formulas and reports."""
 
 import re
 from collections.abc import Callable

@@ -98,7 +98,7 @@ def open_ledger(ledger: Ledger, history: History) -> None:
 def _run_began(store: ReplyStore) -> Totals | None:
     position, data = next(store.newest_first(), (0, None))
     stamp = read_stamp(data)
-    # A user's message after the newest reply began a run that has stored no reply yet.
+    # A user's message after the newest reply starts a new run, so that reply's `run_began` does not apply.
     if stamp is None or any(role_of(message) == "human" for message in store.history.since(position)):
         return None
     return stamp.run_began

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_context_budget.adapters.private_api import with_anthropic_events
 
-# No field is taken from both events, since LangChain adds up what several chunks give.
+# Each field comes from either the start or the end event, since LangChain adds up the chunks' values.
 _AT_START = {"cache_creation", "service_tier", "speed"}
 _AT_END = {"iterations", "server_tool_use"}
 

@@ -121,7 +121,7 @@ def traced_target(serialized: Mapping[str, Any], metadata: Mapping[str, Any], se
     target = named_target(
         name, _PACKAGES.get(provider, provider), cap if type(cap) is int and cap > 0 else None
     )
-    # A callback is given the class's name alone, but its package is loaded.
+    # A callback gets only the name of the model's class, so look the class up in its loaded package.
     kind = getattr(sys.modules.get(f"langchain_{target.provider}"), str(serialized.get("name")), None)
     is_default = bool(cap) and cap == _default_cap(kind, name)
     target = replace(target, on_azure=provider == "azure", cap_is_default=is_default)

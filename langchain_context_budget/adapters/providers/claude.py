@@ -15,12 +15,12 @@ from langchain_context_budget.adapters.providers.provider import Provider
 # Anthropic refuses an assistant message with nothing in it.
 _NOTHING_LEFT = "(thinking omitted)"
 _CLAUDE_HOSTS = ("anthropic", "bedrock", "bedrock_converse")
-# These write blocks of the same names, and want them back.
+# These providers' reasoning blocks have the same names as Claude's, but must be sent back.
 _OTHER_THINKERS = re.compile(r"google_(?:genai|vertexai)|gemini|mistral|deepseek|kimi", re.IGNORECASE)
 
 
 def _is_atomic(message: AIMessage) -> bool:
-    # Where LiteLLM, ChatBedrock and OpenRouter keep it.
+    # LiteLLM, ChatBedrock and OpenRouter keep Claude's thinking under these keys.
     return any(map(message.additional_kwargs.get, ("thinking_blocks", "thinking", "reasoning_details")))
 
 

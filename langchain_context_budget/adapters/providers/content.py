@@ -28,7 +28,7 @@ def _plain(block: object) -> bool:
     places = (block, extras) if isinstance(extras, Mapping) else (block,)
     if any(place.get(key) for place in places for key in _SIGNATURES):
         return False
-    # A call that the server's program made names that program, which `tool_calls` does not repeat.
+    # A call made by server-side code has a `caller`, which `tool_calls` lacks, so the block must be kept.
     if any("tool_id" in (place.get("caller") or ()) for place in places):
         return False
     if block.get("type") != "text":

@@ -20,7 +20,7 @@ _TURNED_AWAY = (
     *(ModelPermissionDeniedError, ModelRateLimitError, ContextBudgetError),
     *(ConnectionRefusedError, socket.gaierror),
 )
-# By name, since they are httpx's and botocore's.
+# These errors are matched by name, so that httpx and botocore need not be imported.
 _NOT_SENT = {
     *("ConnectError", "ConnectTimeout", "PoolTimeout"),
     *("EndpointConnectionError", "ConnectTimeoutError", "NoCredentialsError"),

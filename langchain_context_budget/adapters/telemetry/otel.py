@@ -21,7 +21,7 @@ except ImportError:
         "Install langchain-context-budget[otel] or turn the setting off."
     ) from None
 
-# Where the conventions' name is not that of the LangChain package.
+# The providers whose name in the GenAI conventions differs from that of their LangChain package.
 _PROVIDERS = {
     "aws": "aws.bedrock",
     "google_genai": "gcp.gen_ai",

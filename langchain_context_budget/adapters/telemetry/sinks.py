@@ -95,7 +95,8 @@ class Sinks:
         own._common = False
         if self._log_file == other._log_file:
             own._log_file = None
-        # A method is a new object each time it is named. Other callables may be equal without being one.
+        # A bound method is a new object on each access, so methods compare by equality and the rest by
+        # identity.
         if listener is other._on_event or (isinstance(listener, _METHODS) and listener == other._on_event):
             own._on_event = None
         if self._capture_dir == other._capture_dir:

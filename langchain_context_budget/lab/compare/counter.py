@@ -74,7 +74,8 @@ class ReplayCounter:
 
     def _weigh(self, item: BaseMessage | Mapping[str, Any]) -> tuple[int, float, object]:
         features = features_of(item, self._rules) if isinstance(item, BaseMessage) else schema_features(item)
-        # Most of a request is the objects of the last one. Holding each keeps its id from being reused.
+        # Consecutive requests share most messages, so cache by id. Keeping the item stops its id being
+        # reused.
         self._known[id(item)] = known = features.digest, float(self._weights @ features.vector), item
         return known
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from langchain_context_budget.lab.compare.results import UNTRIMMED, Recommendation, Row, spelt
 from langchain_context_budget.lab.wording import counted
 
-# These account for every old step, which a lower cost is no reason to give up. The default is first.
+# These policies list every old step in a journal, so they rank above cheaper ones. The default is first.
 JOURNALS = ("summarize", "excerpts")
 # With fewer compactions than this, a row's figures hang on where each happened to fall.
 FEW_COMPACTIONS = 5
@@ -58,7 +58,7 @@ def _grounds(best: Row, rivals: Sequence[Row]) -> Iterator[str]:
 
 
 def _usable(rows: Sequence[Row]) -> list[Row]:
-    # Where another policy mostly stood in, the figures are not this one's.
+    # A row is unusable if its policy failed at most compactions, since its figures are then the fallback's.
     return [r for r in rows if r.policy != UNTRIMMED and r.fit == 1 and 2 * r.fallbacks <= r.compactions]
 
 

@@ -103,7 +103,7 @@ def _script(can_recall: bool) -> _Script:
     if not any(text in message.text for message in request):
         if not can_recall:
             yield AIMessage(f"{name} has left my context, and I have no tool to recall it.")
-        # The task, the listing and its result, and the call to read come before it.
+        # The first file is message 5, after the task, the listing, its result and the call to read.
         request = yield call(RECALL_TOOL, ref="5")
         text = request[-1].text.partition("\n")[2]
     opening = text.strip().partition("\n")[0].strip()

@@ -101,7 +101,7 @@ class Explanation:
 
 
 def _quoted(text: str) -> Iterator[str]:
-    # The margin keeps a message's own lines from passing for ours.
+    # The prefix keeps a message's own lines from being mistaken for our output.
     return (f"    | {line.expandtabs()}" for line in text.split("\n") if text)
 
 

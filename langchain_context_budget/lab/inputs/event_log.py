@@ -128,7 +128,7 @@ def usage_in(event: UsageEvent) -> Usage:
 
 
 def call_from(meter: MeterEvent, usage: UsageEvent, compactions: Sequence[CompactionEvent]) -> CallSummary:
-    # The meter states no error where the server's figure is not the size of one request.
+    # `estimate_error` is None where the server's count covers several requests, so use our own total there.
     size = usage.input_tokens if usage.reported and usage.estimate_error is not None else meter.total
     return CallSummary(
         step=meter.step,

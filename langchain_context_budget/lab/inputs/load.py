@@ -128,7 +128,7 @@ def _read(source: Any, wanted: str | None, name: str = "conversation") -> Iterat
 
 def _read_paths(paths: list[Path], wanted: str | None) -> Iterator[Conversation | InputFile]:
     files = input_files(paths)
-    # A manifest that is named stands for its captures. Listing again keeps any from counting twice.
+    # A manifest on the command line stands for its captures. `input_files` drops any that are named twice.
     manifests = [file.path for file in files if file.kind == "manifest" and file.path in paths]
     if manifests:
         files = input_files([*paths, *(found for file in manifests for found in frozen_captures(file))])

@@ -59,7 +59,7 @@ def view_at(conversation: Conversation, position: int, stamp: Stamp) -> View | N
     if stamp.seen != position or (plan and plan.id) != stamp.plan_id:
         return None
     model, provider = str(served_model(reply) or ""), reply.response_metadata.get("model_provider")
-    # A thread does not record its client, so the digests pick its rules.
+    # A thread does not record its client, so try each provider's rules until the stored digest matches.
     names = [(model, str(provider or "")), (model, ""), *((name, "") for name in _FAMILIES)]
     history, found = History(messages[:position]), None
     by_source, recall = bool((plan and plan.by_source) or stamp.handed_on), bool(plan and plan.recall)
@@ -72,7 +72,8 @@ def view_at(conversation: Conversation, position: int, stamp: Stamp) -> View | N
         renderer = Renderer(history, named_target(*name).rules, recall, by_source, len)
         view = renderer.render(plan)
         if plan and view.plan != plan:
-            # A message was rewritten, or the plan is of an older layout. It still says which were shown.
+            # A message was rewritten, or the plan is of an older layout. The plan still says which messages
+            # were shown.
             return renderer.apply(plan) if _fits(plan, history) else None
         if confirms(stamp, view):
             _worked[stamp.model] = name

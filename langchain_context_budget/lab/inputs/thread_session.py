@@ -136,7 +136,7 @@ class _Requests:
         self._stored, self._rules = conversation.messages, rules
         self._omitted = omitted_in(conversation, view)
         self._rows = session.rows_of(self._items)
-        # To the meter, output that arrives as a user message is history.
+        # The meter counts tool output that arrives as a user message as history.
         self._metered = np.array(
             ["history" if item.authority == "user" else item.category for item in self._items]
         )

@@ -142,7 +142,7 @@ def _thrashing(sessions: Sequence[Session]) -> Iterator[Finding]:
             "leave out much that it needs.",
             _MORE_ROOM,
         )
-    # An event log has no items, by which the finding on the cache tells the same.
+    # Only event logs need this. For other inputs, the `cache_compaction` finding reports the same.
     logs = [one for one in sessions if one.kind == "event log" and not _thrashes([one])]
     compacted = [call.compacted for one in logs for call in one.calls]
     if sum(compacted) > max(len(compacted) / 4, 2):
@@ -224,7 +224,8 @@ def _spikes(sessions: Sequence[Session]) -> Iterator[Finding]:
 
 def _tools(baselines: Baselines) -> Iterator[Finding]:
     tools = baselines.tool_definitions
-    # Recall is insurance: it is offered from the first call so that adding it never breaks the cache.
+    # An unused recall tool is no waste. It is offered from the first call, since adding it would break the
+    # cache.
     unused = {name: sent for name, sent in (tools.never_called or {}).items() if name != RECALL_TOOL}
     if unused:
         sent = sum(unused.values())

@@ -34,7 +34,7 @@ def growth_of(calls: Sequence[CallSummary]) -> Growth:
     sizes = np.array([[call.categories.get(name, 0) for name in (*CATEGORIES, UNKNOWN)] for call in calls])
     added, steps = np.diff(sizes, axis=0), np.arange(2, len(calls) + 1)
     follows = np.array([not call.opens for call in calls[1:]], bool)
-    # A compaction is not shrinkage of the conversation. If nearly every call has one, it is all there is.
+    # Calls with a compaction are left out of the growth, unless too few other calls remain.
     ordinary = follows & np.array([not call.compacted for call in calls[1:]], bool)
     kept = ordinary if ordinary.sum() >= MIN_INCREMENTS else follows
     added, steps = added[kept], steps[kept]
@@ -71,11 +71,17 @@ def pooled(growths: Sequence[Growth]) -> Growth:
 
 
 def _label(added: NDArray[np.int_], mean_size: float) -> tuple[Label, NDArray[np.int_], int | None]:
+    """The label, what each category added to earn it, and the index of a step change.
+
+    In a step change, one call adds a third of all growth, and three times as much as its neighbours and as
+    the mean of the rest. Growth accelerates if the second half adds 1.5 times the first. An effect under a
+    tenth of the mean request is steady.
+    """
     totals = added.sum(axis=1)
     if len(totals) < MIN_INCREMENTS:
         return "too few calls", added.sum(axis=0), None
     at, noticeable = int(totals.argmax()), 0.1 * mean_size
-    # Against its neighbours too, or the last increment of any fast curve would pass for a step.
+    # A step must also exceed its neighbours, or the last increment of any fast curve would count as one.
     beside = [totals[index] for index in (at - 1, at + 1) if 0 <= index < len(totals)]
     others = np.delete(totals, at).mean()
     if totals[at] >= max(totals.clip(0).sum() / 3, 3 * max(beside), 3 * others, noticeable):

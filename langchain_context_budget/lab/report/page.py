@@ -83,7 +83,7 @@ def _session(session: Session) -> dict[str, Any]:
         if call.stored is not None:
             shown["stored"] = call.stored
         if omitted := call.omitted:
-            # The calls between two compactions omit the same, so that is stored once.
+            # The calls between two compactions omit the same messages, so they share one entry.
             own = omitted.model_dump(exclude={"unsent"})
             omissions += [own] * (omissions[-1:] != [own])
             shown["omitted"] = len(omissions) - 1

@@ -34,7 +34,7 @@ def sample_moments(setup: Setup, model: ServerModel, samples: int) -> list[Momen
             "check. Give a smaller --window."
         )
     chosen = Random(0).sample(range(len(candidates)), min(samples, len(candidates)))
-    # In order, so that the server's cache serves each whole history from the last.
+    # The calls are asked in order, so that each history extends the one that the server has just cached.
     return [candidates[number] for number in sorted(chosen)]
 
 
@@ -53,7 +53,8 @@ def statement(setup: Setup, model: ServerModel, moments: list[Moment]) -> Iterat
             f"{calls * model.max_tokens:,} output tokens."
         )
     if writers := sum(isinstance(policy, Summarize) for policy in setup.policies.values()):
-        # How often it compacts depends on the summaries, so a policy that needs none stands in.
+        # How often summarize compacts depends on notes that are not written yet, so oldest_first estimates
+        # it.
         totals = RowTotals()
         for recording, window in product(setup.replayed, setup.windows):
             Replay(setup, recording).run(OldestFirst(), window, totals)

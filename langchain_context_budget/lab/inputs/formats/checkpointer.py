@@ -37,7 +37,7 @@ def sqlite_conversations(file: Path, wanted: str | None) -> list[Conversation]:
         raise InputError(
             f"{file} is a SQLite file. To read it, install langgraph-checkpoint-sqlite."
         ) from None
-    # With no log beside it nothing is writing, and `immutable` keeps SQLite from leaving side files.
+    # With no write-ahead log nothing is writing, and `immutable` keeps SQLite from leaving side files.
     mode = "mode=ro" if Path(f"{file.resolve()}-wal").exists() else "immutable=1"
     with _reading(str(file)), closing(sqlite3.connect(f"{file.resolve().as_uri()}?{mode}", uri=True)) as db:
         listing = db.execute(_LISTING).fetchall()
@@ -137,7 +137,7 @@ def _thread(saver: BaseCheckpointSaver[Any], thread: str, namespaces: list[str])
         handed = next((n for n, m in enumerate(one.messages) if m.id not in seen), len(one.messages))
         replies = {m.id for m in one.messages[handed:] if isinstance(m, AIMessage)}
         if found and replies and not replies <= seen:
-            # The answer that a subgraph hands back is its call, not its parent's.
+            # A reply that a subgraph hands back to its parent counts as the subgraph's call only.
             found = [_with_carried(other, replies - {None}) for other in found]
         elif found:
             continue

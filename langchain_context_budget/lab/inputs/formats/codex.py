@@ -110,7 +110,8 @@ def _counts(entries: Placed) -> dict[int, dict[str, Any]]:
                 mark = info.get("total_token_usage")
             case _:
                 continue
-        # A fork's log copies these, so they also serve as the reply's id. A compaction records an input of 0.
+        # A forked session copies the counts, so they also serve as the reply's id. A compaction has an input
+        # of 0.
         if usage.get("input_tokens") and (key := json.dumps([mark, usage], sort_keys=True)) not in seen:
             seen.add(key)
             found[number] = {"usage": usage, "id": key if mark else None}

@@ -55,7 +55,7 @@ def without_prefixes(conversations: Iterable[Conversation]) -> list[Conversation
         for position, (copy, reply) in enumerate(zip(one.messages, joined.messages, strict=False)):
             if isinstance(copy, AIMessage) and isinstance(reply, AIMessage) and not reply.usage_metadata:
                 joined.messages[position] = reply.model_copy(update={"usage_metadata": copy.usage_metadata})
-        # A reply is carried over only if no moment of the conversation saw it arrive.
+        # A reply counts as a call if any copy of the conversation recorded it as its own.
         own = frozenset(range(len(one.messages))) - one.carried
         kept[holder] = replace(joined, carried=joined.carried - own)
     return [kept[number] for number in sorted(kept)]

@@ -24,7 +24,7 @@ def pi_conversations(entries: Placed, name: str) -> Iterator[Conversation]:
         if entry["type"] != "compaction":
             parts[-1] += _messages([(place, entry)])
             continue
-        # Version 1 has no ids, and counts from the header.
+        # Version 1 has no entry ids. It gives an index that counts the header line.
         first = positions.get(entry.get("firstKeptEntryId"), entry.get("firstKeptEntryIndex", index + 1) - 1)
         tail = [(place, {"message": one}) for one in entry.get("retainedTail", ())] or branch[first:index]
         summary = {"role": "user", "content": entry["summary"], **said_by("summary")}

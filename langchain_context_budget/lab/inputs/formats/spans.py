@@ -254,7 +254,8 @@ def _joined(
     for request, own in found:
         messages = [*request.messages, own[len(request.messages)]]
         for position, message in enumerate(messages):
-            # A reply stays as the next request held it, and gains what the server said of it.
+            # A reply keeps the content that the next request had, and takes its usage and metadata from its
+            # own span.
             told = own.get(position, message)
             metadata = {key: value for key, value in told.response_metadata.items() if key != STAMP_KEY}
             usage = {"usage_metadata": told.usage_metadata} if isinstance(told, AIMessage) else {}

@@ -72,7 +72,7 @@ def messages_from(saved: Any) -> list[BaseMessage]:
         if role == "system":
             return [SystemMessage(content, **shared)]
         if role == "tool" and not _split(content, "tool_result")[0]:
-            # SWE-agent lists the one id.
+            # SWE-agent gives the call's id in a list of one.
             ids = fields.get("tool_call_ids")
             call = ids[0] if ids and isinstance(ids, list) else fields.get("tool_call_id")
             shared["name"] = shared["name"] or _text(fields.get("tool_name"))
@@ -197,7 +197,7 @@ def paired(message: BaseMessage, earlier: list[BaseMessage], waiting: list[ToolC
         return message
     if not any(isinstance(other, AIMessage) for other in earlier):
         raise InputError("a tool result needs the id of its call, as `tool_call_id` or `tool_use_id`")
-    # The call was written in the reply's text.
+    # The reply made its call in plain text, so the result becomes a user message that is marked as output.
     return HumanMessage(message.content, **said_by(TOOL_OUTPUT))
 
 
