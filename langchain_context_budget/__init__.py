@@ -1,4 +1,7 @@
-"""Meters every model call of a LangGraph agent and keeps it inside a token budget."""
+"""Meters every model call of a LangGraph agent and keeps it inside a token budget.
+
+The layers share one package, since top-level modules named `middleware` or `adapters` would shadow users'.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -137,7 +137,7 @@ class Call:
         if self._is_worth_trying(measured, limits):
             return self._ready(measured)
         check_system_zone(request, measured, self.meter.fixed_cost(), limits.configured)
-        # Where the plan is gone, so is the compaction that was asked for, and its mark is due again.
+        # A lost plan undoes a requested compaction, so the /compact mark applies again.
         seen = self._state.last.seen if self._state.last and not self._lost_plan(measured.view) else 0
         if asked := due(self._history, measured.view, seen):
             return self._ready(fitter.compact_as_asked(measured, asked))
@@ -219,7 +219,7 @@ class Call:
         return fits and measured.fixed <= (limits.current.system or measured.fixed)
 
     def _expect_more(self, reply: BaseMessage | None, usage: Usage, exhausted: bool) -> None:
-        """Keeps room for a model that reasons. Local servers show that only by writing more than they say."""
+        """Keeps room for reasoning. A local server reveals it only by an output count above the text's."""
         if not (reply and self._fitter and (limits := self._limits)):
             return
         if self._config.sizes.response_buffer is None or limits.learnt.reply_room:
@@ -237,7 +237,7 @@ class Call:
         if (plan := measured.view.plan) and plan.slides:
             return "slide"
         if plan and plan.notes:
-            # The next notes are cheap only if they can be asked for after this request.
+            # Leave room to append the next request for notes, so that it can use the prompt cache.
             measured = replace(
                 measured,
                 margin=measured.margin + min(INSTRUCTION_TOKENS, (limits.budget - measured.fixed) // 30),

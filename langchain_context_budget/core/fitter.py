@@ -48,7 +48,7 @@ class Fitter:
     reporter: Reporter
     make_writer: MakeWriter
     notes: Plan
-    """Those of the stored plan that still hold, even if the plan itself does not."""
+    """The stored plan's notes that are still valid, even if the plan itself is not."""
 
     def trim(self, measured: Measurement) -> Measurement:
         """Lets documents in the prompt give way."""

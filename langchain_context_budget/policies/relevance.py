@@ -8,9 +8,9 @@ from langchain_context_budget.core.conversation.entries import entries_of
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.search.bm25 import scores
 
-# Of each step and of the query, so that one huge text does not set the time a compaction takes.
+# Only this much of each step and of the query is indexed, so that one huge text cannot slow a compaction.
 INDEXED_CHARACTERS = 20_000
-# Of the room, for what is in force and the user's latest words.
+# The share of the room for instructions that are in force and for the user's latest words.
 INSTRUCTIONS_SHARE = 0.6
 
 

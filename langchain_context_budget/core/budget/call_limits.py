@@ -11,10 +11,10 @@ from langchain_context_budget.core.state.stamp import Stamp
 
 # What is left of the conversation on each retry, when an overflow does not say by how much it was over.
 SHRINK = (0.75, 0.75, 0.4, 0.15)
-# Accepted calls before a learnt limit grows back. A stated one does too, because routers fail over. A guess
-# is held only if an earlier overflow bears it out.
+# Accepted calls for which a learnt limit holds before it grows back. Even a limit that the server stated
+# expires, because routers fail over. A guessed limit is held only if the thread has overflowed before.
 STATED_HOLD, REPEATED_GUESS_HOLD = 40, 20
-# Accepted calls in which a limit then grows by the whole window.
+# After the hold, a learnt limit grows on each accepted call by the window divided by this.
 GROWTH_CALLS = 8
 # A model that reasons gets half as much again as its longest reply, and loses 2% of that on each call. The
 # conversation always keeps a quarter of what the system zone leaves.
@@ -35,7 +35,7 @@ class Learnt(NamedTuple):
     reply_room: int | None = None
 
     def aged(self, window: int) -> "Learnt":
-        """One accepted call later, on the way back to this window."""
+        """The learnt limits after one more accepted call, which lets them grow back towards `window`."""
         aged = self._replace(reply_room=int((self.reply_room or 0) * REPLY_DECAY) or None)
         if self.hold:
             return aged._replace(hold=self.hold - 1 or None)
@@ -54,7 +54,7 @@ class CallLimits:
         self._retry_limit: int | None = None
         self.current = self.configured = self._within(self.learnt)
         self.outgrew_plan = False
-        """Whether a lone overflow has just worn off, and the request is still far short of the budget."""
+        """Whether the limit from the thread's only overflow has just expired, so its plan is too small."""
 
     @classmethod
     def of(cls, sizes: SizeSettings, target: Target) -> Self | None:

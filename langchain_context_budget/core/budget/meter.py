@@ -187,7 +187,7 @@ class Meter:
             if then == now:
                 shared = sum((features.vector for features in weights), shared)
         if combined_digest(view.digests[:length]) == messages:
-            # Only the digest is stored, so this is the chance to see which messages were counted.
+            # The stamp stores one digest of all the counted messages. It matches, so these are they.
             self._counted_messages = view.digests[:length]
             if length < len(view.messages) and role_of(view.messages[length]) == "ai":
                 self._reply = Features(view.digests[length], vectors[length])

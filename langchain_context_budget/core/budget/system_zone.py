@@ -13,7 +13,7 @@ _DOCUMENTS = "Retrieved documents can give way if you mark them with trimmable(m
 
 
 def check_system_zone(request: Request, measured: Measurement, estimate: int, limits: Limits) -> None:
-    """`estimate` leaves out any prompt text that is added after us, for which no cap can answer."""
+    """`estimate` leaves out prompt text that is added after us, which the zone's cap does not cover."""
     need = min(measured.fixed, estimate)
     frame = sum(measured.system_tokens[len(request.system) :])
     if limits.system is not None and need - frame > limits.system:

@@ -16,7 +16,7 @@ from langchain_context_budget.core.state.plan import Form, Plan, ShownStep, Span
 from langchain_context_budget.core.view.journal import Journal
 from langchain_context_budget.core.view.render import Renderer
 
-# After each miss, a choice is made this much smaller than the miss alone calls for.
+# When a draft is too large, its room shrinks by the excess and then by the next of these factors.
 STEPS_DOWN = (0.99, 0.96, 0.85, 0.6, 0.3, 0.0)
 
 
@@ -65,7 +65,7 @@ class Candidates:
     def fit(
         self, draft: Callable[[float], Plan], room: float, least: Measurement, target: float = inf
     ) -> tuple[float, Measurement]:
-        """The draft for this room, or for less if its sum was too low. `least` is what no room gives."""
+        """Measures the draft, and shrinks `room` until it fits. `least` is the request for a room of 0."""
         for step_down in STEPS_DOWN:
             measured = self.measure(draft(room))
             excess = max(self._excess(measured), measured.total - target)

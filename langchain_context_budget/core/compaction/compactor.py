@@ -25,9 +25,9 @@ from langchain_context_budget.core.state.plan import Plan, ShownStep
 FALLBACK = "excerpts"
 # After a very large newest step, older ones still get this share of their usual fill.
 BESIDE_NEWEST = 0.66
-# Notes and instructions may pass the target by the second share, within the first of what is free.
+# Notes and instructions may exceed `compact_to` by STRETCH, but take at most MOST_SHARE of the free room.
 MOST_SHARE, STRETCH = 0.8, 0.2
-# A journal may miss its sum by this share before it is chosen again.
+# A rendered journal may exceed its estimated size by this share before a smaller one is chosen.
 TOLERANCE = 0.2
 # An exact count can show that a compaction was too shallow; the next try starts from that count.
 TRIES = 3
@@ -106,7 +106,7 @@ class Compactor:
         )
         error: Exception | None
         try:
-            # A sliding plan would undo on the next call what was asked for.
+            # A requested compaction never slides, since the next call would then undo it.
             if (selection := settings.policy.select(compaction)).slide and not (slides or self.is_asked):
                 return self._replan(previous, slides=True)
             fill = self._journal if selection.journal or required.details else self._ranking

@@ -1,4 +1,4 @@
-"""Finds the request that a summary can be asked for at the price of a cache read."""
+"""Finds the previous request, to which a request for notes can be appended at the price of a cache read."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -13,7 +13,7 @@ from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.search.prerequisites import Item, Prerequisites
 from langchain_context_budget.core.state.plan import ShownStep
 
-# For the mark at a gap, and for the frame and label of each message of a shortened step.
+# The tokens of the marker at a gap, and of the framing and label of each message in a shortened step.
 GAP_TOKENS, MESSAGE_TOKENS = 3, 16
 # The plan is checkpointed, so a passage counts as at least this many tokens, however short it is.
 LEAST_TOKENS = 12

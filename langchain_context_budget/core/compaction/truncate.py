@@ -9,11 +9,11 @@ from langchain_context_budget.core.conversation.outcomes import line_around
 from langchain_context_budget.core.conversation.parts import Part, Passage
 from langchain_context_budget.core.conversation.vocabulary import ALARMS, FAILURE
 
-# Enough to tell what a result was.
+# A cut result keeps at least this much of its head, which is enough to tell what it was.
 LEAST_CHARACTERS = 48
 HEAD_SHARE = 0.6
 HEADING_REACH = 20_000
-# So many lines of failure are kept from the middle of a result, and so far is it searched for them.
+# How many error lines are kept from the middle of a result, and how many characters are searched for them.
 MOST_ALARMS, ALARM_REACH = 5, 2_000_000
 _ALARM = re.compile("|".join(f"{word}|{word.title()}|{word.upper()}" for word in ALARMS))
 

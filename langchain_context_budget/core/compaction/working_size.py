@@ -9,7 +9,7 @@ from langchain_context_budget.core.conversation.parts import role_of
 from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.core.state.stamp import Totals
 
-# `cheapest` leaves the agent this many tokens beside the system prompt and pins, and room for so many calls.
+# Beside the system prompt and pins, `cheapest` leaves at least LEAST_ROOM tokens and LEAST_CALLS calls' room.
 LEAST_ROOM, LEAST_CALLS = 24_000, 12
 # The output that notes are expected to take.
 NOTE_TOKENS = 600
@@ -59,14 +59,14 @@ def _cheapest(
     is_cached = totals.cache_read_tokens > CACHE_WORKS * (totals.input_tokens - total)
     read = prices.cache_read if is_cached else prices.input
     rewrite = (prices.cache_write or prices.input) - read if is_cached else 0
-    # Waiting makes each call read more, and compacting pays for notes.
-    # What it rewrites is a share of the size, and so costs the same for each call at any size.
+    # The best size balances reading a larger request on every call against paying for notes more often.
+    # Rewriting the cache costs the same per call at any size, so it does not enter the formula.
     notes = NOTE_TOKENS * prices.output + read * held
     best = sqrt(2 * growth * notes / (read * (1 - fill**2))) if read else inf
     size = held + max(best, LEAST_ROOM, LEAST_CALLS * growth)
     step = prices.long_context_above or inf
     if total > step > held + LEAST_ROOM:
         return min(size, step), "price_step"
-    # The notes read what the call itself no longer does, and about half of the room is filled.
+    # One compaction's extra cost is the notes' output, and writing the journal (about half of its target).
     price = ((read + rewrite) * fill * (size - held) / 2 + NOTE_TOKENS * prices.output) / 1e6
     return size, "cheapest" if view.plan or price <= RISK * totals.cost else None

@@ -61,11 +61,11 @@ class LaterCalls:
         self._history, self._read_from = history, length
         self._effects: dict[int, tuple[Effect, object]] = {}
         self._last: dict[object, tuple[int, int]] = {}
-        """By call and by what was written to, the positions of the last such call and of its result."""
+        """For each distinct call and each path or id written to: where the last call and its result are."""
 
     def effect(self, call: Mapping[str, Any]) -> Effect:
         if id(call) not in self._effects:
-            # With the call itself, so that its id cannot be reused.
+            # Keep a reference to the call, so that Python cannot reuse its id().
             self._effects[id(call)] = effect_of(call), call
         return self._effects[id(call)][0]
 

@@ -76,7 +76,7 @@ def _answers_action(messages: Messages, at: int) -> bool:
     if not 0 < at < len(messages) or role_of(messages[at]) != "human" or role_of(messages[at - 1]) != "ai":
         return False
     end = (reply := _text(messages[at - 1]))[-300:].rstrip()
-    # The plain tests spare every turn of a chat the pattern.
+    # The cheap string tests come first, so that an ordinary chat never runs the regular expression.
     if not ((end.endswith(("```", ">")) or "Action Input:" in end) and _ACTION_END.search(end)):
         return False
     return bool(OUTPUT_LABEL.match(_text(messages[at])) or _SHELL_BLOCK.match(reply, action_start(reply)))

@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 from langchain_context_budget.core.conversation.parts import argument_text, blocks_of, calls_of, text_of
 from langchain_context_budget.core.digests import digest, text_digest
 
-# What is worked out from a long history is cached in blocks of so many messages or steps.
+# What is worked out from a long history is cached in blocks of this many messages or steps.
 BLOCK = 128
 SIGNED = ("tool_calls", "status")
 

@@ -23,7 +23,7 @@ SEE_JOURNAL = "[See the journal.]"
 SEE_NEXT_MESSAGE = "[See the next user message.]"
 GO_ON = "[Automatic message, not from the user] Go on."
 HINT_CHARACTERS = 100
-# A label names at most so many fields, tools or failures.
+# A label names at most this many fields, tools or failures.
 MOST_NAMED = 8
 
 _REFERENCE = re.compile(r"\s*#?(\d{1,9})(?:\s*-\s*#?(\d{1,9}))?\s*", re.ASCII)

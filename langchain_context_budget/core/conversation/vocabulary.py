@@ -38,7 +38,7 @@ FAILURE = re.compile(
     r'|"status": ?"(?:error|fail)|isError"?(?:=|: ?)[Tt]rue',
     re.MULTILINE,
 )
-# Looking for these first spares most texts the slow pattern above. The first five mark a log's alarms.
+# ALARMS mark a log's error lines. FAILURE is slow, so it runs only on text that has one of FAILURE_HINTS.
 ALARMS = ("error", "fatal", "exception", "fail", "panic")
 FAILURE_HINTS = (
     *ALARMS,

@@ -143,7 +143,7 @@ def decode(text: str) -> FilterState:
     return _decoded(text)
 
 
-# A call reads the calibration that the call before it read, and its own twice.
+# Cached, since consecutive calls decode the same stored calibrations several times.
 @lru_cache(maxsize=256)
 def _decoded(text: str) -> FilterState:
     label, _, coded = text.partition(" ")

@@ -46,17 +46,17 @@ def check_count(state: FilterState, prediction: Prediction, vector: Vector, coun
         return GateResult("too_high" if count > 0 else "too_low", state)
     verdict = _check_range(state, prediction, vector, count)
     if verdict == "learnt":
-        # A hidden prompt is a smaller share of each request, so its second count can be in range.
+        # A hidden prompt's share falls as requests grow, so an in-range second count may still include it.
         return GateResult(verdict, state, restart=bool(unconfirmed_prompt(state, vector)))
     certain, error = vector * (1 - _OPTIONAL), count - prediction.total
     if 0 < -error < 2 * state.constant and _covers(state, certain, count):
-        # What is missing is an offset that earlier counts taught.
+        # The count is low by about the learnt hidden-prompt size, so the gateway has stopped adding it.
         return GateResult("learnt", state, restart=True)
 
     size = min(max(round(vector.sum()), 1), MAX_COUNT)
     rejected = state._replace(rejected_count=count, rejected_size=size, agreements=0)
     if not state.rejected_count:
-        # A thread's first count has nothing to contradict, so its excess stands until the second is in.
+        # Nothing contradicts a thread's first count, so its excess is a hidden prompt until the next count.
         is_prompt = not state.counted and 0 < error < _MAX_UNCONFIRMED_PROMPT
         return GateResult(verdict, rejected._replace(agreements=int(is_prompt)))
     if abs(step := size - state.rejected_size) < _MIN_STEP_TOKENS:

@@ -50,7 +50,7 @@ class HiddenReasoning(NamedTuple):
         counted = tokens * (log_odds + log_ratio > 0)
         log_odds = min(max(log_odds + log_ratio, -MAX_LOG_ODDS), MAX_LOG_ODDS)
         if hidden.ends_turn:
-            # What outlasts a turn is also counted within it.
+            # A provider that counts reasoning after its turn ends also counts it during the turn.
             return HiddenReasoning(max(self.within_turn, min(log_odds, 1)), log_odds), counted - assumed
         carried = min(kept * self.carried + counted, MAX_CARRIED)
         return HiddenReasoning(log_odds, self.across_turns, carried), counted - assumed

@@ -24,7 +24,7 @@ from langchain_context_budget.core.estimator.predict import Prediction, passage_
 
 # Errors beyond this many standard deviations are down-weighted.
 _OUTLIER_SIGMAS = 2.5
-# What the weights leave of a count goes into the constant, if it is beyond this many.
+# The part of a count that the weights cannot explain goes into the constant, beyond this many deviations.
 _CONSTANT_SIGMAS = 3.5
 # The share of the variance lost since the prior that comes back on each call, as subjects drift.
 _DRIFT = 0.001
@@ -101,7 +101,7 @@ def _refit_constant(
     if error**2 < _CONSTANT_SIGMAS**2 * noise or (error > 0 and hidden.across_turns > 0):
         return
     mean[-1] = min(max(left / CONSTANT_UNIT, 0), MAX_COUNT / CONSTANT_UNIT)
-    # From here on it moves against the weights, as they are corrected.
+    # Correlate the constant negatively with the weights, so that correcting them keeps the same total.
     cross = covariance[:-1, :-1] @ vector / CONSTANT_UNIT
     covariance[-1, :-1] = covariance[:-1, -1] = -cross
     covariance[-1, -1] = (cross @ vector + noise / CONSTANT_UNIT) / CONSTANT_UNIT

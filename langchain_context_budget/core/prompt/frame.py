@@ -17,7 +17,7 @@ Frame = list[tuple[int, BaseMessage]]
 
 
 def split_frame(history: History, stored: Sequence[BaseMessage] | None) -> tuple[History, Frame]:
-    """`stored` is the conversation in graph state. If none of it is sent, there is no telling."""
+    """`stored` is the conversation in graph state. If none of it is in the request, no frame is found."""
     # The usual call ends here, without a pass over the thread. So does one with rewritten messages.
     if not stored or len(history) == len(History(stored)):
         return history, []

@@ -23,7 +23,7 @@ from langchain_context_budget.core.search.terms import terms_of
 # A model's pattern can take for ever, so a search ends after this many seconds.
 PATTERN_SECONDS = 3.0
 LONGEST_PATTERN = 1_000
-# Of a line that is longer, only so much around a match is given.
+# Of a line longer than LINE_CHARACTERS, only AROUND characters on each side of a match are given.
 LINE_CHARACTERS, AROUND = 400, 130
 # A repeat with a larger count than this takes too much memory to compile.
 _HUGE_REPEAT = re.compile(r"\{[\d,]*\d{4}|\}\)*\{")

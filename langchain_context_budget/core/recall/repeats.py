@@ -16,7 +16,7 @@ from langchain_context_budget.core.recall.answer import ALL
 from langchain_context_budget.core.state.stamp import Fetches, read_stamp
 from langchain_context_budget.core.state.store import ReplyStore
 
-# An agent thrashes once it fetches something for this many times, and has repeated itself as often in all.
+# An agent thrashes once it has fetched one thing this many times, and has this many repeats in all.
 # A single second look is ordinary work.
 THRASHING = 3
 _COUNT = re.compile(r"\d+ of (\d+) matches")
@@ -46,7 +46,7 @@ def new_fetches(
 def _events(history: History, measured: Measurement, seen: int, keys: dict[str, Any]) -> Iterator[Event]:
     view, plan = measured.view, measured.view.plan
     if not 0 < seen <= len(history):
-        # In a thread that is new to us, only the newest step is news.
+        # In a thread that we have not metered before, report only the newest step.
         seen = step_around(history, len(history) - 1).position if len(history) else 0
     results = (part for step in steps_from(history, seen, len) for part in step.parts if part.role == "tool")
     for at, call in {part.position: part.call for part in results if part.call}.items():
@@ -57,7 +57,7 @@ def _events(history: History, measured: Measurement, seen: int, keys: dict[str, 
         if not plan or len(text := message.text) <= SHORT_RESULT:
             continue
         if is_recall:
-            # Where a page ends depends on the room, so its beginning says whether it is the same.
+            # A recalled page's end depends on the room, so compare pages by their beginnings.
             copies = [
                 n
                 for n in history.where("name", RECALL_TOOL, seen)

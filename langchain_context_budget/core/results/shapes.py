@@ -81,7 +81,7 @@ class Shape:
 
     @cached_property
     def is_timed(self) -> bool:
-        """Whether its lines open as a log's do. Other lines that are all alike are a listing."""
+        """Whether most lines start with a time, counter or level. If not, similar lines are a listing."""
         sample = self.lines[:: len(self.lines) // SAMPLE + 1]
         return 2 * sum(bool(LOG_LINE.match(line)) for line in sample) > len(sample)
 

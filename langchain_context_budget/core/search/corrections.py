@@ -10,7 +10,7 @@ from langchain_context_budget.core.search.terms import passages_of, terms_of
 
 # A term is rare if at most this many of the user's passages have it.
 RARE = 4
-# Only so many of the newest messages are read.
+# Only this many of the newest messages are read.
 MOST_MESSAGES = 1_000
 
 

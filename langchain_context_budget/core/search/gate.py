@@ -14,19 +14,19 @@ from langchain_context_budget.core.search.terms import NAME, UNSPACED, terms_of
 # Coverage is the share of a message's terms, weighed by rarity, that one left-out passage holds. A message
 # of several sentences shares some words with the past by chance, so each sentence raises what it needs.
 COVERAGE, COVERAGE_A_SENTENCE, MOST_COVERAGE = 0.15, 0.22, 0.7
-# What a question or an order among other sentences needs by itself, to get a small lookup or a full one.
+# The coverage that a question or order inside a longer message needs for a small lookup, and for a full one.
 ASKING_COVERAGE, STRONG_COVERAGE = 0.35, 0.7
 SMALL = 0.3
-# What a term that occurs nowhere counts for. Pairs of characters often straddle two words.
+# The weight of a term that the history lacks. It is lower for character pairs, which often span two words.
 UNKNOWN_WORD, UNKNOWN_PAIR = 0.5, 0.1
-# A term in this share of the passages proves nothing. Those held must weigh this share of a unique one.
+# Terms in over COMMON of the passages are ignored. A match must weigh LEAST_RARITY of a term that is unique.
 COMMON, LEAST_RARITY = 0.3, 0.4
-# A message that matches what is shown this much better than what is not is about the matter in hand.
+# There is no lookup if the message matches visible text this many times better than left-out text.
 IN_HAND = 1.8
-# An identifier that so few passages hold is a match, as is an embedding so many deviations above the rest.
+# An identifier in at most RARE_NAME passages is a match. So is an embedding STANDOUT sigmas above the mean.
 RARE_NAME, STANDOUT = 6, 4.5
 
-# Where there are notes, a question is looked up among so many sentences, for a term in so few passages.
+# In a chat with notes, a message may have FEW_SENTENCES at most, and needs a term in at most RARE passages.
 FEW_SENTENCES, RARE = 3, 2
 # Not a date or a time, which many messages carry.
 _IDENTIFIER = re.compile(r"[^\W\d][_\d]|[a-z][A-Z]|\w-\d|\d{5}")

@@ -26,8 +26,8 @@ from langchain_context_budget.core.view.render import Renderer
 WINDOW_SHARE, LEAST_TOKENS, MOST_TOKENS, ROOM_SHARE = 0.25, 1_000, 4_000, 0.55
 # Passages that score under this share of the best are left alone.
 FLOOR = 0.15
-# A plan should last this many calls. Until then, lookups beyond its first and one of full size leave room
-# for those calls, up to this share of the budget.
+# A plan should last PLAN_CALLS calls, so lookups shrink to leave those calls up to GROWTH_SHARE of the
+# budget. The plan's first lookup and its first full-size one do not shrink.
 PLAN_CALLS, GROWTH_SHARE = 12, 0.28
 # A lookup was of full size if it quotes this many characters for each token of the size.
 FULL_CHARACTERS = 1.3
@@ -159,7 +159,7 @@ def best_passages(
         passage = index.passage(index.everything.spans[n])
         if not passage or not is_new(passage) or (text := _text(passage).strip()) in texts:
             continue
-        # Only the best match brings its corrections, or a chat would all hang together.
+        # Only the best match brings its corrections, since those of every match would pull in the whole chat.
         group = [
             item
             for item in prerequisites.of(passage, corrected=not texts)

@@ -19,7 +19,7 @@ from langchain_context_budget.core.search.terms import MOST_CHARACTERS
 
 Item = Step | Passage
 
-# A reply is short if it has this many characters at most, or the second figure if it follows a question.
+# A reply is short up to SHORT_REPLY characters, or up to SHORT_ANSWER if it follows a question.
 SHORT_REPLY, SHORT_ANSWER = 24, 80
 MOST_DEPTH = 12
 

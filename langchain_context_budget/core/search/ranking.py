@@ -15,11 +15,11 @@ from langchain_context_budget.core.conversation.parts import parts_of
 from langchain_context_budget.core.search.bm25 import Matches, Scores
 from langchain_context_budget.core.search.index import Index
 
-# An answer tends to follow the passage that names its subject, so a passage lends these shares of its
-# score to the two before it and the two after.
+# An answer tends to follow the passage that names its subject. So these shares of a passage's score are
+# added to the two passages before it, to itself, and to the two after it.
 LENT = (0.2, 0.3, 1.0, 0.6, 0.25)
 EMBEDDINGS_SHARE = 0.5
-# Only so many of the newest passages are embedded, which bounds the cost of a thread's first lookup.
+# Only this many of the newest passages are embedded, which bounds the cost of a thread's first lookup.
 MOST_EMBEDDED = 5_000
 CACHED_BYTES = 128_000_000
 QUERY_CHARACTERS = 2_000

@@ -14,7 +14,7 @@ from langchain_context_budget.core.state.notes import Note
 
 Count = Annotated[int, Field(ge=0, le=2**53)]
 LAYOUT = 3
-# A stored plan cannot make us unpack more letters than this.
+# The most messages that a stored plan's `details` may expand to, since a client can forge it.
 MOST_MESSAGES = 2_000_000
 
 
@@ -101,7 +101,7 @@ class Plan:
     """Where the journal goes on in a new message, so that the earlier ones stay in the prompt cache."""
     notes: tuple[Note, ...] = ()
     hidden_notes: int = 0
-    """So many of the oldest have no room for now."""
+    """How many of the oldest notes are left out of the request for lack of room."""
     owed: tuple[int, int] | None = None
     """The stretch for which notes are still to be written."""
     check: int = 0

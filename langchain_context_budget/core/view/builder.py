@@ -24,7 +24,7 @@ from langchain_context_budget.core.view.journal import Journal
 from langchain_context_budget.core.view.sequence import MessageSequence
 from langchain_context_budget.core.view.view import View
 
-# So few brief calls stay real calls: a made-up one would cost as much, and teach the model to make it.
+# Up to FEW_STEPS brief calls stay real. A made-up recall call would cost as much, and invite imitation.
 FEW_STEPS, BRIEF_CHARACTERS = 2, 300
 
 _Source = tuple[str, str | None]
@@ -200,13 +200,13 @@ class ViewBuilder(MessageSequence):
         return self._journal.texts([(entry, self._shown.detail(entry.position)) for entry in entries])
 
     def _due_notes(self, end: int) -> dict[float, str]:
-        """Those that are not written yet and end by this position, each under its place among the entries."""
+        """The unwritten notes that end by this position, keyed by where they sort among the entries."""
         due = [note for note in self._notes if note.end <= end]
         self._notes = [note for note in self._notes if note.end > end]
         return {n.end - 1 / (k + 2): labels.notes(n.text, n.start, n.end) for k, n in enumerate(due)}
 
     def _write_notes(self, end: int) -> None:
-        """Where no result carries them. They are a model's words, so never the user's."""
+        """Writes the notes that no journal message holds. They are a model's, so never a user message."""
         if notes := "\n".join(self._due_notes(end).values()):
             self.separator, key = labels.CONTINUED, labels.own_id(len(self.view.messages), "notes")
             follows = self._history.since(self.reached)[:1]

@@ -20,9 +20,9 @@ from langchain_context_budget.core.view.view import View
 # In characters of the messages that we wrote. Of stored messages, an entry holds only numbers.
 CACHE_SIZE = 32_000_000
 _SIZE_OF_AN_ENTRY, _SIZE_OF_A_MESSAGE = 30_000, 400
-# Messages are signed in runs, so that saving signs only the last one again.
+# Messages are hashed in runs of at least this many, so that saving rehashes only the last run.
 _LEAST_RUN = 64
-# Beside the content: what counts of a message that is only quoted, and of one that is sent.
+# The fields that are hashed beside the content, for a message that is only quoted and for one that is sent.
 _QUOTED = ("tool_calls", "invalid_tool_calls", "status")
 _SENT = (*_QUOTED, "type", "additional_kwargs", "tool_call_id")
 

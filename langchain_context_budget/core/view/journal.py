@@ -129,7 +129,7 @@ def _key(history: History, steps: Sequence[Step]) -> tuple[int, int, int]:
 
 @cached(LRUCache(1_000), key=_key, lock=threading.Lock())
 def _glance(history: History, steps: Sequence[Step]) -> list[tuple[int, str, bool, bool]]:
-    """For each result and each message with words: its position, its tool or role, which, and if it failed."""
+    """For each result and each message with text: (position, tool or role, is a result, has failed)."""
     found = []
     for step in steps:
         calls = calls_of(step.messages[0])

@@ -20,8 +20,8 @@ from langchain_context_budget.core.view.cache import Progress, RenderCache
 from langchain_context_budget.core.view.journal import Journal
 from langchain_context_budget.core.view.view import View
 
-# Every so many messages are measured, of a history that has at least so many such, and more characters for
-# each token of the budget than any text. The step is a prime, since calls and results take turns.
+# A history with over SURELY_OVER characters for each token of the budget cannot fit, so only every SAMPLE-th
+# message is measured, if that gives LEAST_SAMPLES. SAMPLE is a prime, since calls and results alternate.
 SAMPLE, LEAST_SAMPLES, SURELY_OVER = 13, 60, 16
 # What a message costs beside its text.
 FRAME_CHARACTERS = 30

@@ -17,9 +17,9 @@ from langchain_context_budget.core.view.builder import FEW_STEPS
 IN_FORCE_SHARE, RECALLED_SHARE = 0.5, 0.4
 # A recall is fresh for this many messages.
 FRESH = 16
-# However much those take, the rest gets this share of the usual room.
+# However much instructions and recalls take, other entries get at least this share of the usual room.
 LEAST_SHARE = 0.4
-# Shares of the rest, in their order of claim. What one leaves goes to the next.
+# Shares of the remaining room for each kind of entry. Room that one kind does not use goes to the next.
 ALL_USER_WORDS, UNUSUAL_WORDS, LATEST_WORDS = 0.9, 0.6, 0.2
 SHORT_ROWS, EXCHANGES, AGENT_WORDS, LONG_ROWS = 0.3, 0.4, 0.4, 0.5
 # Rows and digests that outgrow their room fall back to this share of it, so that several compactions in a
@@ -28,7 +28,7 @@ FALL_BACK = 0.5
 MOST_BREAKS = 4
 # A message of the journal costs this much beside its entries.
 FRAME_TOKENS = 45
-# After so many that do not fit, the older ones are not tried.
+# After this many entries that do not fit, older entries are not tried.
 MOST_MISFITS = 12
 # No text has more characters to a token than this, so a longer one need not be counted to be refused.
 MOST_CHARACTERS_A_TOKEN = 12
@@ -57,7 +57,7 @@ class Choice:
         said, own = [e for e in talk if e.role == "human"], [e for e in reversed(talk) if e.role != "human"]
         talk_room = left
         if not self._take([said[::-1]], Detail.WHOLE, ALL_USER_WORDS * left):
-            # Talk that has to leave in part is a chat's bulk, and fills no more than whole steps do.
+            # Not all the user's words fit, so this is a long chat. Limit its talk, to leave room free.
             talk_room = share**2 * left
             self._take(unusual_first(said), Detail.WHOLE, UNUSUAL_WORDS * left)
             self._take(([entry] for entry in reversed(said)), Detail.WHOLE, LATEST_WORDS * talk_room)
@@ -92,7 +92,7 @@ class Choice:
             letters[position] = detail
         worded = {entry.position for entry in self._old.entries}
         for entry in self._old.results:
-            # A reply without words takes its result's letter, which makes longer runs to store.
+            # Details are stored as runs of letters, so a reply without text copies its result's letter.
             if (at := entry.step.position) not in worded:
                 letters[at] = letters[at + 1]
         plan = replace(base, details="".join(letters)).plus(ShownStep(step.position) for step in self._real)
@@ -184,7 +184,7 @@ class Choice:
 
     def _take_digests(self) -> None:
         old, room = self._old, self._limit - self.tokens
-        # One that is too large by itself must not push the others out.
+        # Skip a digest that alone exceeds the room, so that it does not push out the others.
         digests = {e: own for e, own in old.digests.items() if own[2] + old.cost(e, Detail.DIGEST) <= room}
         headers = {digester: tokens for _, digester, tokens in digests.values()}
         self._limit -= (reserved := min(sum(headers.values()), room / 3))
@@ -195,12 +195,12 @@ class Choice:
         )
 
     def _take_steps(self, groups: Iterable[Sequence[Step]], room: float, misfits: int = 2) -> None:
-        """Sends each group of steps that fits as the messages that they are."""
+        """Keeps each group of steps that fits as real messages, outside the journal."""
         limit, old = min(self.tokens + room, self._limit), self._old
         for group in groups:
             new = [step for step in group if step in self._steps and step not in self._real]
             entries = old.journal.entries(new)
-            # The calls between a request and its reply get a row each if they are few, and else a message.
+            # A few calls between a request and its reply get a row each. More share one journal message.
             work = old.journal.between(group[0].end, group[-1].position) if new else []
             rows = [*entries, *(old.journal.entries(work) if len(work) <= FEW_STEPS else ())]
             changes = (change for change in self._raised(rows, Detail.ROW) if change[0].step not in new)

@@ -43,7 +43,7 @@ def in_force(
             if name in tools or _instructs(name) or any(map(words.INSTRUCTION_FILE.search, effect.subjects)):
                 yield from [*amended, entry]
             elif entry.is_long and not amended and any(_is_named(path, said) for path in effect.subjects):
-                # A named file that the agent edits is its work, and no guide.
+                # A file that the user names counts as instructions, unless the agent has edited it.
                 named.append(entry)
     yield from named
 

@@ -35,22 +35,22 @@ AS_DATA = (
 
 # All notes together may take this share of the conversation's room, up to a size that is cheap to store.
 NOTES_SHARE, MOST_TOKENS = 0.25, 8_000
-# One note is asked to stay within this share of that, and merged notes within the second.
+# Of the room for all notes, one note is asked to stay within ONE_SHARE, and a merged one within MERGED_SHARE.
 ONE_SHARE, MERGED_SHARE = 0.27, 0.5
 # Notes are dense with figures, and a model overshoots.
 WORDS_A_TOKEN, LEAST_WORDS = 0.55, 60
 # Of the writer's budget, for steps that are sent anew. Its tokenizer may not be the one that we know.
 BATCH_SHARE = 0.7
-# One compaction sends about one request's worth anew, in so many batches at most. Notes are owed for the
-# rest, but not for what lies more than so many requests back.
+# For steps that the cached request lacks, one compaction makes at most MOST_BATCHES requests for notes. Later
+# compactions cover the rest, but only as far back as MOST_OWED full requests.
 MOST_BATCHES, MOST_OWED = 6, 4
 # About what a call and its result take when both are cut as short as they can be.
 CUT_CALL_TOKENS = 80
 # More calls than this are named by the first and the last.
 NAMED_CALLS = 9
-# A note has at most one word for so many characters of what it covers.
+# A note is asked to use at most one word for this many characters of the text that it covers.
 CHARACTERS_A_WORD = 45
-# Less than this many tokens, or the size of a usual note, are cheaper to keep than to take notes on.
+# Text smaller than this many tokens, or than a usual note, is cheaper to keep than to take notes on.
 WORTH_NOTES = 300
 
 
@@ -89,7 +89,7 @@ class Notebook:
         return sealed(Note(start, end, seen, text=text), self._candidates.renderer.history, self._secret)
 
     def take(self, writer: Writer, choice: Choice, pins: Sequence[Step], focus: str) -> None:
-        """Covers what the choice leaves out: on the cached request if that holds it, and else sent anew."""
+        """Takes notes on what `choice` leaves out, from the cached request or else from new requests."""
         wanted, cheap = self._wanted(choice), max(self.usual_tokens, min(WORTH_NOTES, self._share / 4))
         wanted, sent = [] if not focus and choice.keep(wanted, cheap) else wanted, 0
         fresh = [
@@ -123,7 +123,7 @@ class Notebook:
         self._owe(wanted)
 
     def owe(self, choice: Choice) -> None:
-        """For what a smaller choice than the one that was covered leaves out."""
+        """Records that notes are owed for what this choice leaves out beyond the one given to `take`."""
         self._owe(self._wanted(choice))
 
     def _owe(self, entries: Iterable[Entry]) -> None:
@@ -142,7 +142,7 @@ class Notebook:
         wanted, tokens = [], 0
         for entry in choice.needing_notes(is_due):
             wanted.append(entry)
-            # Three characters to a token is near enough for a horizon.
+            # A rough three characters a token is enough to decide how far back to go.
             if (tokens := tokens + min(len(entry.text) // 3, self._room)) > MOST_OWED * self._room:
                 break
         return wanted[::-1]
@@ -151,7 +151,7 @@ class Notebook:
         calls = [labels.brief(labels.called(entry.call), 60) for entry in entries if entry.call]
         said = [json.dumps(labels.brief(e.text, 60), ensure_ascii=False) for e in entries if not e.call]
         named = ", ".join(calls) if len(calls) <= NAMED_CALLS else f"from {calls[0]} through {calls[-1]}"
-        # With their number, since a model that goes by cursors alone is easily one short.
+        # Give the count and name the last result, since a model easily stops one result early.
         last = ", up to and including the very last result above" * (
             entries[-1].position + 1 == end and bool(entries[-1].call)
         )
@@ -213,7 +213,7 @@ class Notebook:
         batch, kept = [entry for entry in entries if entry.position >= steps[-1].position], steps
         plan = Plan("notes", end=end, notes=tuple(note._replace(end=min(note.end, end)) for note in notes))
         if left < 0 and len(steps) == 1 and CUT_CALL_TOKENS * len(steps[0].messages) > room:
-            # So many parallel calls do not fit however they are cut, so a journal gives the newest whole.
+            # These parallel calls do not fit even when cut, so send the newest of them whole in a journal.
             sizes = accumulate(
                 candidates.meter.count(candidates.journal.text(e, Detail.WHOLE)) for e in batch[::-1]
             )

@@ -27,7 +27,7 @@ ROW_TOKENS = 60
 LEAST_ROWS, MOST_TURNS = 40, 1_000
 # A digest is tried for this many characters of results for each token of room.
 DIGESTED_CHARACTERS = 12
-# So many short entries of a role are counted exactly, and the rest at their rate.
+# This many short entries of each role are counted. Later ones are priced at the same tokens a character.
 COUNTED = 40
 
 
@@ -52,10 +52,10 @@ class Old:
         self.long = [entry for entry in self.results if entry.is_long and not entry.failed]
         alike: dict[str, list[Entry]] = {}
         self.copies: dict[Entry, list[Entry]] = {}
-        """For each long result, all that gave the same, in order."""
+        """For each long result, all the results with the same text, in order."""
         for entry in everything:
             if entry.call and entry.is_long:
-                # Where a recalled page ends depends on the room, so its beginning says whether it is the same.
+                # A recalled page's end depends on the room, so compare pages by their beginnings.
                 key = entry.text[:SHORT_RESULT] if entry.call["name"] == RECALL_TOOL else entry.text
                 self.copies[entry] = alike.setdefault(key, [])
                 self.copies[entry].append(entry)
@@ -118,7 +118,7 @@ class Old:
         return is_copy or bool(entry.call and self.journal.later.changed(entry.call, entry.position))
 
     def _needs(self, entry: Entry) -> list[Entry]:
-        """What must have at least a row beside the entry, lest it look open or current."""
+        """The entries to show with this one, so that it does not look unanswered or up to date."""
         journal = self.journal
         if entry.call:
             newer = journal.later.repeated(entry.call, entry.position)

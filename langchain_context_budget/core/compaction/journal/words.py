@@ -13,9 +13,9 @@ from langchain_context_budget.core.search.terms import UNSPACED_SCRIPTS, terms_o
 RARE = 3
 # A message stands out if its share of rare terms is this many times the usual.
 STANDS_OUT = 3
-# So many of the newest messages are compared, and so much of each text is read.
+# How many of the newest messages are compared, and how many characters of each are read.
 MOST_MESSAGES, MOST_CHARACTERS = 400, 20_000
-# A reply has to repeat this many of a result's own terms. A figure or an identifier counts twice.
+# A reply stands in for notes if it repeats this many of a result's terms. Figures and ids count twice.
 TAKEN_UP = 4
 # Long words, figures, and pairs of characters in scripts without spaces.
 _WORD = re.compile(rf"[{UNSPACED_SCRIPTS}]{{2}}|\d[\d.,]*\d|\w{{4,}}")
