@@ -64,7 +64,7 @@ def compare(
     from langchain_context_budget.lab.inputs import load_conversations
     from langchain_context_budget.lab.sample_sessions import sample_conversations
 
-    # The run may be long, and may be paid for.
+    # Check the output path first, since the run may be long and may cost money.
     if html and (html.is_dir() or not html.parent.is_dir()):
         raise InputError(f"{html} cannot be written. Name a file in a folder that exists.")
     look_here_for(*policy or ())
