@@ -19,6 +19,7 @@ from tests.support.conversations import (
     history,
     read,
     reading_script,
+    result,
     step,
     talk,
     text,
@@ -155,32 +156,43 @@ def test_a_model_that_answers_with_a_tool_call_is_asked_again_without_its_tools(
     assert "NOTES 1." in everything(agent.model.requests[-1]) and "Page 99" not in everything(stored)
 
 
-def test_notes_are_merged_only_once_they_outgrow_their_share():
-    def notes(request):
-        if "Rewrite the notes" in request[-1].text:
-            return f"MERGED {' '.join(dict.fromkeys(re.findall(r'fact_[0-9]+', everything(request))))}"
-        return f"fact_{len(model.asked_for_notes)} {text(90)}"
+def is_merge(request):
+    return "all earlier notes" in request[-1].text
 
-    model = ScriptedModel(script=reading_script(30, words=300), notes=notes, limit=3_000)
-    rig(model=model, window=3_200).run()
-    merges = [n for n, request in enumerate(model.asked_for_notes, 1) if "Rewrite" in request[-1].text]
-    taken = [f"fact_{n}" for n in range(1, len(model.asked_for_notes) + 1) if n not in merges]
-    shown = everything(model.requests[-1])
-    assert merges[0] > 3 and shown.count("MERGED") == 1 and re.findall(r"fact_\d+", shown) == taken
+
+def noting_at_length(merge):
+    """Each note has a fact of its own. `merge` takes the facts that its request holds, and that one."""
+
+    def notes(request):
+        own = f"fact_{len(model.asked_for_notes)}"
+        return merge([*facts(request), own]) if is_merge(request) else f"{own} {text(90)}"
+
+    model = ScriptedModel(script=reading_script(40, words=300), notes=notes, limit=3_000)
+    (agent := rig(model=model, window=3_200)).run()
+    return agent
+
+
+def facts(request):
+    return re.findall(r"fact_\d+", everything(request))
+
+
+def test_notes_are_merged_only_once_they_outgrow_their_share_and_the_merge_sees_them_all():
+    model = noting_at_length(lambda known: f"MERGED {' '.join(known)}").model
+    assert [*map(is_merge, model.asked_for_notes)].index(True) > 2
+    assert everything(model.requests[-1]).count("MERGED") == 1
+    assert facts(model.requests[-1]) == [f"fact_{n + 1}" for n in range(len(model.asked_for_notes))]
 
 
 def test_a_merge_that_fails_keeps_the_notes():
-    def notes(request):
-        return (
-            CUT_OFF
-            if "Rewrite the notes" in request[-1].text
-            else f"fact_{len(model.asked_for_notes)} {text(90)}"
-        )
+    agent = noting_at_length(lambda known: CUT_OFF)
+    assert agent.events.of("compaction")[-1].fallback and "fact_1" in facts(agent.model.requests[-1])
 
-    model = ScriptedModel(script=reading_script(30, words=300), notes=notes, limit=3_000)
-    (agent := rig(model=model, window=3_200)).run()
-    failed = next(event for event in agent.events.of("compaction") if event.fallback)
-    assert "fact_1 " in everything(model.requests[failed.step - 1])
+
+def test_one_huge_result_among_many_parallel_ones_does_not_stop_the_notes():
+    results = [result(page, 5_000 if page == 59 else 100) for page in range(60)]
+    (agent := noting()).run([*history(0), calling(*range(60)), *results, calling(70), result(70)])
+    assert not agent.events.of("compaction")[0].fallback and not agent.model.refused
+    assert results[58].text in everything(agent.model.asked_for_notes[0])
 
 
 def test_another_model_reads_within_its_own_window_with_placeholders_for_media():

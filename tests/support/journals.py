@@ -39,7 +39,7 @@ def entry(shown, reference):
 def unaccounted(stored, request):
     """The references of the messages with text that are not sent, listed or counted in a fold."""
     shown = everything(request)
-    named = {int(number) for number in re.findall(r"\[#(\d+)[ :]", shown)}
+    named = {int(number) for number in re.findall(r"\[(?:Result )?#(\d+)[ :]", shown)}
     for first, last in re.findall(r"\[#(\d+)(?:-(\d+))? also held", shown):
         named.update(range(int(first), int(last or first) + 1))
     # A result's own text may be followed by a label for its call's arguments.
