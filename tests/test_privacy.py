@@ -28,6 +28,12 @@ def redactor(request, handler):
     return handler(request.override(messages=clean))
 
 
+@wrap_model_call
+def passing(request, handler):
+    """With any middleware after ours, the journal and recall quote each source apart."""
+    return handler(request)
+
+
 def holding(mark, form, seed):
     line = f"The locker code for Zanzibar is {mark}."
     return {
@@ -44,7 +50,7 @@ def holding(mark, form, seed):
 class Thread:
     """A checkpointed agent whose model puts into its notes every mark that it is shown."""
 
-    def __init__(self, policy):
+    def __init__(self, policy, inner):
         self.outputs = []
 
         @tool
@@ -57,7 +63,12 @@ class Thread:
 
         self.model = ScriptedModel(notes=notes, limit=2_000)
         self.rig = rig(
-            model=self.model, tools=[fetch], policy=policy, outer=[redactor], checkpointer=InMemorySaver()
+            model=self.model,
+            tools=[fetch],
+            policy=policy,
+            outer=[redactor],
+            inner=[passing] * inner,
+            checkpointer=InMemorySaver(),
         )
 
     def state(self):
@@ -132,11 +143,11 @@ actions = st.lists(
     "policy", [pytest.param(name, marks=[pytest.mark.slow] * (name != "summarize")) for name in POLICIES]
 )
 @settings(max_examples=8)
-@given(places, places, actions, actions, st.sampled_from(["edited", "removed"]), actions)
-@example(("tool", "middle"), ("tool", "middle"), ["read", "read", "ref"], ["ref"], "edited", ["query"])
-@example(("tool", "middle"), ("user", "middle"), [], ["read", "read", "question"], "removed", ["ref"])
-def test_what_is_hidden_or_erased_shows_nowhere(policy, erased, hidden, early, later, how, after):
-    thread = Thread(policy)
+@given(places, places, actions, actions, st.sampled_from(["edited", "removed"]), actions, st.booleans())
+@example(("tool", "middle"), ("tool", "middle"), ["read", "read", "ref"], ["ref"], "edited", ["query"], False)
+@example(("tool", "middle"), ("user", "middle"), [], ["read", "read", "question"], "removed", ["ref"], True)
+def test_what_is_hidden_or_erased_shows_nowhere(policy, erased, hidden, early, later, how, after, inner):
+    thread = Thread(policy, inner)
     thread.turn("Hello.")
     references = [thread.plant(ERASED, *erased)]
     # Until something is hidden, the recall tool's answers are stored.

@@ -115,6 +115,8 @@ def play(policy, script, faults=(None,), **options):
         before = copy.deepcopy(stored)
         after = agent.invoke({"messages": stored}, interrupt_before=["tools"])["messages"]
         calls.append(Call(before, model.requests[-1], model.tools_seen[-1], Events(events)))
+        # A fallback would hide an exception in the engine itself.
+        assert policy == "broken" or not any(event.fallback for event in events.of("compaction"))
         assert shape(after[:-1]) == shape(before), "the stored history was rewritten"
         assert [m.response_metadata for m in after[:-1]] == [m.response_metadata for m in before]
         stored = [*after, *following]
@@ -196,6 +198,7 @@ def test_between_compactions_each_request_extends_the_last(policy, script, zones
     for earlier, later in itertools.pairwise(play(policy, script, **zones)):
         assert later.events.of("compaction") or extends(earlier.sent, later.sent)
         assert later.tools == earlier.tools
+        assert "plan_rebuilt" not in [event.reason for event in later.events.of("compaction")]
 
 
 @every_policy

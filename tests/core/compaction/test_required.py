@@ -147,11 +147,14 @@ def test_a_system_prompt_over_its_zone_is_an_error_not_a_trim():
 
 
 @pytest.mark.parametrize("policy", ["summarize", "oldest_first"])
-@pytest.mark.parametrize("window", [2_200, 16_000])
-def test_800_parallel_calls_fit_and_are_accounted_for(window, policy):
+@pytest.mark.parametrize(
+    ("window", "name"), [(2_200, "scripted"), (16_000, "scripted"), (16_000, "deepseek-chat")]
+)
+def test_800_parallel_calls_fit_and_are_accounted_for(window, name, policy):
     given = [TASK, calling(*range(800)), *(result(page, 9) for page in range(800))]
     given[400].status = "error"
-    agent = rig([calling(900, words=9)], window=window, policy=policy)
+    model = ScriptedModel(script=[calling(900, words=9)], model_name=name, limit=window - 200)
+    agent = rig(model=model, window=window, policy=policy)
     agent.run(given)
     first, second = agent.model.requests
     assert_valid(first)
