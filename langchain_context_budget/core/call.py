@@ -210,8 +210,11 @@ class Call:
 
     def _is_worth_trying(self, measured: Measurement, limits: CallLimits) -> bool:
         """Whether only the wide margin of a first estimate would have the prompt itself cut or refused."""
-        over = measured.total + measured.margin - limits.current.budget
-        if self.meter.calibration.anchored or over <= sum(measured.message_tokens[1:-1]):
+        if self.meter.calibration.anchored:
+            return False
+        # What lies between the first and the last message can be compacted, and its margin goes with it.
+        prompt = 1 - sum(measured.message_tokens[1:-1]) / max(measured.total, 1)
+        if prompt * (measured.total + measured.margin) <= limits.current.budget:
             return False
         # A limit that the user set may be below the server's, which would then not refuse what is over it.
         doubt = 0 if self._config.sizes.window or self._config.sizes.input_limit else measured.margin

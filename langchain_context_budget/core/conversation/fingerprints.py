@@ -14,7 +14,7 @@ from langchain_context_budget.core.digests import digest, text_digest
 
 # What is worked out from a long history is cached in blocks of this many messages or steps.
 BLOCK = 128
-SIGNED = ("tool_calls", "status")
+SIGNED = ("tool_calls", "status", "name")
 
 
 def fingerprints(messages: Sequence[BaseMessage]) -> list[int]:
@@ -49,6 +49,8 @@ def _block(messages: Sequence[BaseMessage]) -> list[int]:
         blocks = [message.content] if isinstance(message.content, str) else blocks_of(message)
         content = [text_digest(_uncached(b) if (text := text_of(b)) is None else text) for b in blocks]
         calls = [(call["name"], argument_text(call["args"])) for call in calls_of(message)]
+        # Only a person's name: clients often drop a tool's, which its call gives anyway.
+        content += [text_digest(message.name)] if message.name and message.type == "human" else []
         found.append(digest((content, calls, vars(message).get("status") == "error")))
     return found
 

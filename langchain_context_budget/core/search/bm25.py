@@ -53,12 +53,21 @@ class Matches:
         self._term, self._passage = np.divmod(held, max(self.size, 1))
         self.frequency = np.bincount(self._term, minlength=len(wanted))
         """How many passages hold each term."""
-        self.idf: Scores = np.log(1 + (self.size - self.frequency + 0.5) / (self.frequency + 0.5))
-        relative = lengths[self._passage] * self.size / max(lengths.sum(), 1)
-        self._saturated = times * (K1 + 1) / (times + K1 * (1 - B + B * relative))
+        self.idf = _idf(self.frequency, self.size)
+        self._saturated = _saturated(times, lengths[self._passage] * self.size / max(lengths.sum(), 1))
 
     def scores(self) -> Scores:
         return np.bincount(self._passage, self.idf[self._term] * self._saturated, self.size).astype(float)
+
+    def scores_of(self, groups: Numbers) -> Scores:
+        """For each passage, the score of its group as one text, in which a passage holds a term once."""
+        lengths = np.bincount(groups)
+        held, times = np.unique(self._term * len(lengths) + groups[self._passage], return_counts=True)
+        term, group = np.divmod(held, len(lengths))
+        weights = _idf(np.bincount(term), len(lengths))[term] * _saturated(
+            times, lengths[group] / lengths.mean()
+        )
+        return np.bincount(group, weights, len(lengths)).astype(float)[groups]
 
     def held(self, weights: Scores) -> Scores:
         """For each passage, the sum of the weights of the terms that it holds."""
@@ -69,3 +78,11 @@ def scores(texts: Sequence[str], query: str) -> list[float]:
     """Each text is taken whole."""
     block = Postings.of([with_terms(text, [(0, len(text))]) for text in texts])
     return list(Matches([block], terms_of(query)).scores().tolist())
+
+
+def _idf(frequency: Numbers, size: int) -> Scores:
+    return np.log(1 + (size - frequency + 0.5) / (frequency + 0.5))
+
+
+def _saturated(times: Numbers, relative_length: Scores) -> Scores:
+    return times * (K1 + 1) / (times + K1 * (1 - B + B * relative_length))

@@ -52,7 +52,9 @@ def share_deserved(message: str, ranking: Ranking, has_notes: bool) -> float:
     asked = max(
         (coverage(np.isin(matches.terms, terms)) for terms in asking[:2] + asking[2:][-2:]), default=0
     )
-    needed = min(COVERAGE + COVERAGE_A_SENTENCE * max(len(sentences) - 1, 0), MOST_COVERAGE)
+    # A question and its follow-up are as plain as one sentence.
+    is_plain = len(sentences) < 2 or len(sentences) == len(asking) == 2
+    needed = min(COVERAGE + (0 if is_plain else COVERAGE_A_SENTENCE * (len(sentences) - 1)), MOST_COVERAGE)
     scores = matches.scores()
     in_hand = scores[~hidden].max(initial=0) > IN_HAND * scores[hidden].max()
     names = ((matches.terms & NAME) > 0) & (matches.frequency <= RARE_NAME)
@@ -69,7 +71,7 @@ def share_deserved(message: str, ranking: Ranking, has_notes: bool) -> float:
         )
         names &= bool(_IDENTIFIER.search(message))
     if is_found:
-        return 1 if len(sentences) < 2 or asked > STRONG_COVERAGE else SMALL
+        return 1 if is_plain or asked > STRONG_COVERAGE else SMALL
     return SMALL if matches.held(names.astype(float))[hidden].any() else 0
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from enum import IntEnum
 from functools import cached_property, partial
 from itertools import pairwise, starmap
 from typing import Any, NamedTuple, TypeVar, cast
@@ -14,7 +15,7 @@ from langchain_context_budget.core.conversation.fingerprints import BLOCK, signa
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.conversation.marks import RECALL_KEY
-from langchain_context_budget.core.conversation.parts import Passage, calls_of, parts_of
+from langchain_context_budget.core.conversation.parts import Part, Passage, calls_of, parts_of
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.search.bm25 import Matches, Postings
 from langchain_context_budget.core.search.terms import Numbers, passages_of, terms_of
@@ -28,15 +29,32 @@ _blocks: LRUCache[Hashable, tuple[Any, int]] = LRUCache(CACHED_BYTES, getsizeof=
 _lock = threading.Lock()
 
 
+class Source(IntEnum):
+    """What a passage is part of."""
+
+    WORDS, ARGUMENT, RESULT = range(3)
+
+    @classmethod
+    def of(cls, part: Part) -> "Source":
+        return cls.RESULT if part.role == "tool" else cls.ARGUMENT if part.call else cls.WORDS
+
+
 class Corpus(NamedTuple):
     """Passages in the order of the history."""
 
     spans: Numbers
     """A row of position, slot, start and end for each."""
+    sources: Numbers
+    """A `Source` for each."""
     blocks: Sequence[Postings]
 
     def match(self, query: str) -> Matches:
         return Matches(self.blocks, terms_of(query))
+
+    def steps(self) -> Numbers:
+        """Each passage's step, by number. A call and its results are one."""
+        begins = (np.diff(self.spans[:, 0], prepend=-1) > 0) & (self.sources != Source.RESULT)
+        return np.cumsum(begins)
 
 
 class Index:
@@ -52,8 +70,8 @@ class Index:
         blocks = [
             _cached((self._whole, key), partial(self._passages, key[0])) for key in self._signatures.items()
         ]
-        spans = np.concatenate([np.empty((0, 4), np.int64), *(spans for spans, _ in blocks)])
-        return Corpus(spans, [postings for _, postings in blocks])
+        rows = np.concatenate([np.empty((0, 5), np.int64), *(rows for rows, _ in blocks)])
+        return Corpus(rows[:, :4], rows[:, 4], [postings for _, postings in blocks])
 
     def passage(self, span: Sequence[int]) -> Passage | None:
         """None in a message that is never sent, such as a result without a call."""
@@ -71,11 +89,10 @@ class Index:
             p for at in positions if not is_recall(self.history, at) for p in parts_of(self.history[at], at)
         )
         found = {part: passages_of(part.text, self._whole) for part in parts if part.kind != "media"}
-        spans = [(p.position, p.slot, *offsets) for p, own in found.items() for offsets in own.offsets]
+        rows = [(p.position, p.slot, *at, Source.of(p)) for p, own in found.items() for at in own.offsets]
         postings = Postings.of([*found.values()])
-        return (np.array(spans, np.int64).reshape(-1, 4), postings), 2 * postings.terms.nbytes + 40 * len(
-            spans
-        )
+        size = 2 * postings.terms.nbytes + 48 * len(rows)
+        return (np.array(rows, np.int64).reshape(-1, 5), postings), size
 
     @cached_property
     def _signatures(self) -> dict[range, int]:

@@ -23,9 +23,11 @@ from langchain_context_budget.core.state.plan import Lookup, Plan, Span, joined
 from langchain_context_budget.core.view.render import Renderer
 
 # The default size is a share of the window within these bounds, and at most a share of the room.
-WINDOW_SHARE, LEAST_TOKENS, MOST_TOKENS, ROOM_SHARE = 0.25, 1_000, 4_000, 0.55
+WINDOW_SHARE, LEAST_TOKENS, MOST_TOKENS, ROOM_SHARE = 0.25, 2_500, 4_000, 0.55
+# What people said comes in short passages, and a lookup is paid for until the next compaction.
+CHAT_TOKENS = 1_000
 # Passages that score under this share of the best are left alone.
-FLOOR = 0.15
+FLOOR = 0.1
 # A plan should last PLAN_CALLS calls, so lookups shrink to leave those calls up to GROWTH_SHARE of the
 # budget. The plan's first lookup and its first full-size one do not shrink.
 PLAN_CALLS, GROWTH_SHARE = 12, 0.28
@@ -90,8 +92,7 @@ def look_up(
     whole = np.array([*sent, *(p for p in view.quoted if view.is_whole(p, history))])
     ranking = rank(index, query, lambda positions: ~np.isin(positions, whole), settings.embedder)
     is_chat = not any(view.is_result) and not is_output(history, at - 2)
-    # What people said comes in short passages, and a lookup is paid for until the next compaction.
-    size = min(size, LEAST_TOKENS) if is_chat and settings.size == "on" else size
+    size = min(size, CHAT_TOKENS) if is_chat and settings.size == "on" else size
     share = share_deserved(query, ranking, is_chat and bool(plan.notes))
     spare = _spare(measured, plan, at, limits, size, is_full=share == 1)
     if share == 1 and asks(query):

@@ -13,11 +13,15 @@ from numpy.typing import NDArray
 
 from langchain_context_budget.core.conversation.parts import parts_of
 from langchain_context_budget.core.search.bm25 import Matches, Scores
-from langchain_context_budget.core.search.index import Index
+from langchain_context_budget.core.search.index import Index, Source
 
 # An answer tends to follow the passage that names its subject. So these shares of a passage's score are
 # added to the two passages before it, to itself, and to the two after it.
 LENT = (0.2, 0.3, 1.0, 0.6, 0.25)
+# A query's words are often spread over a call and its result, so a passage gains from its step's score.
+STEP_SHARE = 0.4
+# What someone said sums up more than as many lines of a tool's output.
+WORDS_WEIGHT = 1.4
 EMBEDDINGS_SHARE = 0.5
 # Only this many of the newest passages are embedded, which bounds the cost of a thread's first lookup.
 MOST_EMBEDDED = 5_000
@@ -91,12 +95,14 @@ def rank(
     index: Index, query: str, offered: Callable[[Any], NDArray[np.bool_]], embedder: Embedder | None
 ) -> Ranking:
     """`offered` takes the passages' positions and says which of them may be chosen."""
-    spans, matches = index.everything.spans, index.everything.match(query)
+    corpus = index.everything
+    spans, matches = corpus.spans, corpus.match(query)
     own, standout, error = matches.scores(), None, None
     allowed = offered(spans[:, 0])
     if not allowed.any():
         return Ranking(own * 0, matches)
-    own /= own[allowed].max() or 1
+    # Squared, so that a run of weak matches does not add up to more than one good one.
+    own = (own / (own[allowed].max() or 1)) ** 2
     if embedder:
         newest = np.flatnonzero(allowed)[-MOST_EMBEDDED:]
         try:
@@ -108,7 +114,9 @@ def rank(
             standout = float(above.max() / (similar.std() or 1))
             own *= 1 - EMBEDDINGS_SHARE
             own[newest] += EMBEDDINGS_SHARE * (above / (above.max() or 1)) ** 2
-    scores = np.convolve(own, LENT)[2:-2]
+    of_step = matches.scores_of(corpus.steps())
+    scores = np.convolve(own, LENT)[2:-2] + STEP_SHARE * of_step / (of_step[allowed].max() or 1)
+    scores[corpus.sources == Source.WORDS] *= WORDS_WEIGHT
     return Ranking(scores * allowed, matches, standout, error)
 
 

@@ -112,6 +112,14 @@ def test_a_first_prompt_that_may_fit_is_sent_whole(role):
     assert agent.events[0].total + agent.events[0].margin > agent.events[0].budget
 
 
+def test_a_first_history_is_compacted_however_wide_its_margin():
+    model = ScriptedModel(profile={"max_input_tokens": 4_000}, limit=4_000)
+    agent = rig(model=model, tools=(), window=None, response_buffer=None, policy="excerpts")
+    talk = "昨日は古い橋について友達と長く話しました。" * 4
+    agent.run([*(("user", talk), ("assistant", talk)) * 60, ("user", talk)])
+    assert len(agent.events.of("compaction")) == 1 and not model.refused
+
+
 def test_the_server_decides_that_a_first_prompt_does_not_fit():
     agent, long, said = first_prompt("user", 2_500)
     assert 0 < len(agent.send(said)[0].text) < len(long) and len(agent.model.refused) == 1

@@ -114,7 +114,7 @@ class Notebook:
                     break
                 merges = self._are_full() and self._size(self.notes) < writer.budget / 3
                 messages, batch = self._batch(rest, pins, writer, self.notes if merges else ())
-                task = self._task(batch, end := batch[-1].step.end, focus, merges)
+                task = self._task(batch, end := batch[-1].step.end, focus, merges, shows_notes=False)
                 self._add(self._ask(writer, messages, task), batch, end, merges)
                 sent += self._candidates.meter.cost(messages)
         except Exception as error:
@@ -147,7 +147,9 @@ class Notebook:
                 break
         return wanted[::-1]
 
-    def _task(self, entries: Sequence[Entry], end: int, focus: str, merges: bool) -> str:
+    def _task(
+        self, entries: Sequence[Entry], end: int, focus: str, merges: bool, shows_notes: bool = True
+    ) -> str:
         calls = [labels.brief(labels.called(entry.call), 60) for entry in entries if entry.call]
         said = [json.dumps(labels.brief(e.text, 60), ensure_ascii=False) for e in entries if not e.call]
         named = ", ".join(calls) if len(calls) <= NAMED_CALLS else f"from {calls[0]} through {calls[-1]}"
@@ -163,7 +165,7 @@ class Notebook:
         focus = focus and f" Above all keep: {json.dumps(focus, ensure_ascii=False)}."
         enough = sum(len(entry.text) for entry in entries) / CHARACTERS_A_WORD
         words = self._words(MERGED_SHARE, inf) if merges else self._words(ONE_SHARE, enough)
-        stays = STAYS[bool(self.notes) and not merges]
+        stays = STAYS[bool(self.notes) and shows_notes and not merges]
         return TAKE.format(
             stays=stays, what=", and ".join([*what, *[EARLIER_NOTES] * merges]), focus=focus, words=words
         )

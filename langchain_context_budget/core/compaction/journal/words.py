@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from langchain_context_budget.core.conversation.entries import Entry
 from langchain_context_budget.core.conversation.labels import called
@@ -27,7 +27,9 @@ def unusual_first(said: Sequence[Entry]) -> Iterator[list[Entry]]:
     times = Counter(term for own in terms.values() for term in own)
     rare = {entry: {term for term in own if times[term] <= RARE} for entry, own in terms.items()}
     scores = {entry: len(rare[entry]) / (len(own) + 2) for entry, own in terms.items()}
-    least = STANDS_OUT * fmean(scores.values() or [0])
+    usual = fmean(values := [*scores.values()] or [0])
+    # Where every message has an id or a figure of its own, none could reach a multiple of the usual.
+    least = min(STANDS_OUT * usual, usual + STANDS_OUT * pstdev(values))
     for entry in sorted(rare, key=lambda entry: (-scores[entry], -entry.position)):
         if scores[entry] <= least:
             return
