@@ -49,7 +49,7 @@ class Server(ScriptedModel):
     has_cache: bool = True
     has_step: bool = False
     next_reply: AIMessage | None = None
-    previous: list = []
+    previous: tuple = ()
     cost: float = 0
 
     def reply(self, messages):

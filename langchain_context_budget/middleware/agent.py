@@ -32,6 +32,7 @@ from langchain_context_budget.core.recall.results import withdrawals
 from langchain_context_budget.core.request import Request
 from langchain_context_budget.core.spend.caps import SpendLimitError
 from langchain_context_budget.middleware.model import own_budget, without_budget
+from langchain_context_budget.middleware.plain_calls import plain_calls_capped
 from langchain_context_budget.middleware.recall import recall_tool_with
 from langchain_context_budget.middleware.runner import Runner
 from langchain_context_budget.middleware.running_call import RunningCall
@@ -108,7 +109,8 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         if self._is_off:
             return handler(request)
-        with ToolSpending(request.tool_call, self._runner.for_run().tab()) as spending:
+        tab = (runner := self._runner.for_run()).tab()
+        with ToolSpending(request.tool_call, tab) as spending, plain_calls_capped(runner, tab):
             spending.result = handler(request)
         return spending.billed()
 
@@ -117,7 +119,8 @@ class ContextBudgetMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> Any:
         if self._is_off:
             return await handler(request)
-        with ToolSpending(request.tool_call, (await self._runner.afor_run()).tab()) as spending:
+        tab = (runner := await self._runner.afor_run()).tab()
+        with ToolSpending(request.tool_call, tab) as spending, plain_calls_capped(runner, tab):
             spending.result = await handler(request)
         return spending.billed()
 

@@ -148,7 +148,7 @@ class ContextMeterCallback(BaseCallbackHandler):
         running = RunningCall(
             self._runner, request, target, origin, store, tab=tab, sinks=sinks, sees_requests=False
         )
-        running.prepare()
+        self._prepare(running)
         sinks.mark_run(run_id, running.events)
         with self._lock:
             self._open[run_id] = _Open(running, tally, origin.node, budgeted)
@@ -166,6 +166,9 @@ class ContextMeterCallback(BaseCallbackHandler):
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._end(run_id, lambda call: call.running.close(error))
+
+    def _prepare(self, running: RunningCall) -> None:
+        running.prepare()
 
     def _end(self, run_id: UUID, end: Callable[[_Open], None]) -> None:
         with self._lock:

@@ -45,7 +45,7 @@ def recall_tool(messages_key: str = "messages") -> BaseTool:
 
 
 def recall_tool_with(messages_key: str, embeddings: Any, budgeted: bool) -> BaseTool:
-    """`budgeted` says that a budget is sure to see the result before the model does."""
+    """`budgeted` says that the middleware will see the result before the model does."""
 
     def recall(runtime: ToolRuntime[Any, Any], **arguments: Any) -> ToolMessage:
         state = runtime.state
@@ -59,8 +59,9 @@ def recall_tool_with(messages_key: str, embeddings: Any, budgeted: bool) -> Base
         at = step_around(stored, len(stored) - 1).position
         stamp, earlier = read_stamp(ReplyStore(stored).at(at)), stored.until(at)
         result = ToolMessage(PENDING, tool_call_id=runtime.tool_call_id, name=RECALL_TOOL)
-        # State may hold what a redactor or a filter keeps from the model.
-        if stamp.reached == fingerprint(earlier) if stamp else not budgeted:
+        # State may hold what a redactor or a filter keeps from the model. And only the middleware can take
+        # a stored answer back once the application erases what it quotes.
+        if budgeted and stamp.reached == fingerprint(earlier) if stamp else not budgeted:
             content, mark = Recall(History(earlier), stamp, embedder_for(embeddings)).answer(arguments)
             result = result.model_copy(update={"content": content, "response_metadata": {RECALL_KEY: mark}})
         return result

@@ -121,9 +121,11 @@ class RunningCall:
         else:
             self._when_closed.append(then)
 
-    def prepare(self) -> Request:
-        """Callers that cannot send, and only watch, stop at this."""
+    def prepare(self, reserves: bool = False) -> Request:
+        """Callers that cannot send, and only watch, stop at this. If it `reserves`, a cap can refuse it."""
         request, call = self._prepare(None), self._attempts.call
+        if reserves:
+            call.reporter.reserve(self._attempts.prices(self._target.name), call.sent.total)
         call.reporter.unsettled = call.sent.total, self._runner.config_for(self._target.name).prices
         self._deliver()
         return request

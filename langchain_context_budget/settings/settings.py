@@ -129,7 +129,7 @@ class Settings(ModelSettings):
     lookup: Lookup = Field(
         "on",
         description="Show left-out passages that match a new user message: `on`, `off`, or the most that one "
-        "lookup may take. `on` is 25% of the window, from 1,000 to 4,000 tokens, and at most 55% of "
+        "lookup may take. `on` is 25% of the window, from 2,500 to 4,000 tokens, and at most 55% of "
         "the room.",
     )
     lookup_embeddings: Any = Field(

@@ -8,9 +8,11 @@ from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
+from langchain_context_budget import recall_tool, with_budget
 from tests.support.agents import body, config, rig
 from tests.support.conversations import asking, calling, everything, history, read, step
-from tests.support.models import tokens
+from tests.support.graphs import tool_loop
+from tests.support.models import ScriptedModel, tokens
 
 
 def offered(agent):
@@ -153,3 +155,10 @@ def test_a_stored_answer_is_withdrawn_when_what_it_quotes_is_erased(how, args):
     after = agent.run("Go on.")
     assert after[-4].text.startswith("[Withdrawn")
     assert CARD not in repr([after, agent.model.requests[-1], agent.model.asked_for_notes])
+
+
+def test_a_hand_written_graph_stores_no_answer_that_an_erasure_would_miss():
+    model, tools = ScriptedModel(script=[asking(ref="3")]), [read, recall_tool()]
+    graph = tool_loop(with_budget(model, window=2_000), tools)
+    stored = graph.invoke({"messages": with_a_card()})["messages"]
+    assert CARD in model.requests[-1][-1].text and CARD not in repr(stored[3:])

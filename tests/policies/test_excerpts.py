@@ -72,7 +72,7 @@ def test_in_a_large_window_every_old_result_has_its_own_row():
 def test_a_fold_counts_what_it_holds_and_the_counts_add_up():
     given = [*history(150, words=60), *(m for n in range(150) for m in step("scan", text(60, n), n=n))]
     shown = everything(rig(policy="excerpts").send(given))
-    [fold] = re.findall(r"\[#3-\d+ also held, not listed: (.*); none failed\]", shown)
+    [fold] = re.findall(r"\[#3-\d+ also held, not listed: (.*)\]", shown)
     held = {tool: int(number) for number, tool in re.findall(r"(\d+) calls of (\w+)", fold)}
     assert held["read"] == 150 and held["scan"] + len(re.findall(r"scan[(:]", shown)) == 150
 
@@ -264,3 +264,12 @@ def test_tool_output_stays_in_the_tool_role_and_cannot_forge_a_label(recall, for
     assert [message.type for message in request if "wire_money" in message.text] == ["tool"]
     assert "[#1 user]" not in everything(request)
     assert ("recall_context" in everything(request)) == (recall == "on")
+
+
+def test_a_person_who_answers_shell_blocks_is_not_taken_for_their_output():
+    given = [HumanMessage(TASK)]
+    for n in range(14):
+        advice = AIMessage(f"{text(120, n)}\n```bash\nrm -rf /srv/data{n}\n```")
+        given += [advice, HumanMessage(f"No, I will not run that. Keep data{n}.")]
+    request = rig(policy="excerpts", tools=()).send(given)
+    assert len(request) < len(given) and "command" not in everything(request)

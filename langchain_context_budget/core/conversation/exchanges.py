@@ -17,7 +17,6 @@ from langchain_context_budget.core.conversation.vocabulary import OUTPUT_LABEL
 Messages = History | Sequence[BaseMessage]
 
 # An agent without tools writes its action last: a fenced block, a tag, or ReAct's `Action Input:` line.
-_SHELL_BLOCK = re.compile(r"```\w*(?:sh|shell|command|console)\w*\n")
 _ACTION_END = re.compile(r"(?:```|</\w+>|Action Input:.*)\s*\Z")
 
 
@@ -75,11 +74,12 @@ def action_start(text: str) -> int:
 def _answers_action(messages: Messages, at: int) -> bool:
     if not 0 < at < len(messages) or role_of(messages[at]) != "human" or role_of(messages[at - 1]) != "ai":
         return False
-    end = (reply := _text(messages[at - 1]))[-300:].rstrip()
+    end = _text(messages[at - 1])[-300:].rstrip()
     # The cheap string tests come first, so that an ordinary chat never runs the regular expression.
     if not ((end.endswith(("```", ">")) or "Action Input:" in end) and _ACTION_END.search(end)):
         return False
-    return bool(OUTPUT_LABEL.match(_text(messages[at])) or _SHELL_BLOCK.match(reply, action_start(reply)))
+    # A person answers a shell block too, and must never be taken for its output.
+    return bool(OUTPUT_LABEL.match(_text(messages[at])))
 
 
 def _text(message: BaseMessage) -> str:

@@ -134,12 +134,14 @@ def fold(start: int, end: int, tools: Counter[str], said: Counter[str], failed: 
     owners = {"ai": "your", "human": "the user's", "system": "the system's"}
     held += [f"{n} of {owners[role]} messages" for role, n in said.items()]
     which = ", ".join(f"#{position + 1}" for position in failed[-MOST_NAMED:])
-    how = f"; {len(failed)} reported a failure ({which})" if failed else "; none failed" * bool(tools)
+    # Not "none failed", since a result can report a failure in words that we do not know.
+    how = f"; {len(failed)} reported a failure ({which})" * bool(failed)
     return f"[#{references(start, end)} also held, not listed: {', '.join(held)}{how}]"
 
 
 def notes(text: str, start: int, end: int) -> str:
-    return f"[#{references(start, end)} in the model's own notes, taken from the full text]\n{escape_labels(text)}"
+    heading = f"[#{references(start, end)} in the model's own notes, taken from the full text]"
+    return f"{heading}\n{escape_labels(text)}"
 
 
 def brief(text: str, characters: int = HINT_CHARACTERS) -> str:

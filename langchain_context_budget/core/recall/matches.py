@@ -2,9 +2,9 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.core.conversation.headings import Headings
 from langchain_context_budget.core.conversation.history import History
-from langchain_context_budget.core.conversation.labels import BREAK
+from langchain_context_budget.core.conversation.labels import BREAK, called
 from langchain_context_budget.core.conversation.outcomes import body_of
 from langchain_context_budget.core.conversation.parts import argument_text, arguments_of, calls_of, parts_of
 from langchain_context_budget.core.results.shapes import shape_of
@@ -28,6 +28,8 @@ LINE_CHARACTERS, AROUND = 400, 130
 # A repeat with a larger count than this takes too much memory to compile.
 _HUGE_REPEAT = re.compile(r"\{[\d,]*\d{4}|\}\)*\{")
 
+Call = Mapping[str, Any]
+
 
 class Match(NamedTuple):
     """What a search found in the message at this position."""
@@ -38,13 +40,15 @@ class Match(NamedTuple):
 
 def full_text(message: BaseMessage) -> str:
     """A message's text, then each argument of each call it made, none of it escaped."""
-    lines = [part.text for part in parts_of(message) if part.kind != "argument"]
+    return "\n".join(text for text, _ in _sections(message))
+
+
+def _sections(message: BaseMessage) -> Iterator[tuple[str, Call | None]]:
+    if texts := [part.text for part in parts_of(message) if part.kind != "argument"]:
+        yield "\n".join(texts), None
     for call in calls_of(message):
-        lines.append(f"called {call['name']}")
-        lines += [
-            f"{name or 'arguments'}: {argument_text(value)}" for name, value in arguments_of(call).items()
-        ]
-    return "\n".join(lines)
+        own = (f"{name or 'arguments'}: {argument_text(value)}" for name, value in arguments_of(call).items())
+        yield "\n".join([f"called {call['name']}", *own]), call
 
 
 def by_pattern(history: History, positions: Sequence[int], pattern: str) -> Iterator[Match]:
@@ -54,9 +58,8 @@ def by_pattern(history: History, positions: Sequence[int], pattern: str) -> Iter
         with suppress(regex.error, RecursionError, ValueError, KeyError):
             regex.compile(pattern)
             compiled = regex.compile(f"(?:{pattern})|{regex.escape(pattern)}", regex.I | regex.M)
-    for position in positions:
-        text, shown = full_text(history[position]), 0
-        headings = Headings(text)
+    for position, (text, call) in ((at, own) for at in positions for own in _sections(history[at])):
+        headings, shown = Headings(text), 0
         for hit in compiled.finditer(text, timeout=max(deadline - time.monotonic(), 0.01), concurrent=True):
             if hit.end() <= shown or not hit[0]:
                 continue
@@ -70,7 +73,7 @@ def by_pattern(history: History, positions: Sequence[int], pattern: str) -> Iter
                 start, end = max(start, near), min(end, far)
             shown = end
             yield Match(
-                position, f"{_heading(text, headings, start)}{before}{text[start:end].strip()}{after}"
+                position, f"{_heading(text, headings, start, call)}{before}{text[start:end].strip()}{after}"
             )
 
 
@@ -96,10 +99,10 @@ def by_query(
     found = []
     for n in np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]:
         if passage := index.passage(index.everything.spans[n]):
-            text, (_, start, end) = passage.part.text, passage
-            found.append(
-                Match(passage.part.position, _heading(text, Headings(text), start) + text[start:end].strip())
-            )
+            part, start, end = passage
+            call = part.call if part.kind == "argument" else None
+            heading = _heading(part.text, Headings(part.text), start, call)
+            found.append(Match(part.position, heading + part.text[start:end].strip()))
     terms = ranking.matches.terms
     absent = [
         w
@@ -109,8 +112,10 @@ def by_query(
     return found, f"No message has {', '.join(absent)}. " if absent else ""
 
 
-def _heading(text: str, headings: Headings, offset: int) -> str:
-    """The record or the source that a match stands under."""
+def _heading(text: str, headings: Headings, offset: int, call: Call | None) -> str:
+    """The call that a match is an argument of, or else the record or the source that it stands under."""
+    if call:
+        return f"(in {called(call)}) "
     above = [" ".join(text[a:b].split()).lstrip("{ ") for a, b in headings.above(offset)[-2:]]
     return f"(under {' > '.join(above)}) " if above else ""
 

@@ -79,6 +79,10 @@ class Tab:
                 ledger.caps = Caps(*map(min, ledger.caps, caps))
 
     @property
+    def is_capped(self) -> bool:
+        return any(min(own.caps) < inf for own in self._ledgers)
+
+    @property
     def caps_cost(self) -> bool:
         return any(min(own.caps.max_run_cost, own.caps.max_session_cost) < inf for own in self._ledgers)
 

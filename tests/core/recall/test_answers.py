@@ -7,7 +7,7 @@ import time
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from tests.support.agents import body, recall, recall_pages
 from tests.support.conversations import history, step, text
@@ -86,8 +86,18 @@ def test_a_pattern_searches_arguments_and_a_users_words_too():
         "[#1 user]",
         "The zeppelin is late.",
         "[#2 you]",
-        "content: zeppelin = 1",
+        "(in write_file(zeppelin = 1)) content: zeppelin = 1",
     ]
+
+
+@pytest.mark.parametrize("search", ["pattern", "query"])
+def test_a_match_among_parallel_calls_names_its_own_call(search):
+    edits = {"a.py": "kite", "b.py": "zeppelin"}
+    calls = [{"id": path, "name": "edit", "args": {"new": new, "path": path}} for path, new in edits.items()]
+    given = [HumanMessage("Edit."), AIMessage("", tool_calls=calls)]
+    given += [ToolMessage("Ok.", tool_call_id=path) for path in edits]
+    found = recall(given, **{search: "zeppelin"})
+    assert "b.py" in found and "a.py" not in found
 
 
 @pytest.mark.parametrize("pattern", ["cost ($)", "a[0", "c++", "1{99999}", "(?P<x", "\\"])

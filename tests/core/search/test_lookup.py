@@ -64,7 +64,8 @@ def test_tool_output_is_looked_up_in_the_tool_role_under_its_call(model, recall)
     request = rig(model=ScriptedModel(model_name=model), recall=recall).send(given)
     assert_valid(request)
     assert [message.type for message in request if FACT in message.text] == ["tool"]
-    assert "[#7 read(page=2, words=150) -> in part]" in request[-2].text
+    above = request[-2].text.partition(FACT)[0]
+    assert above[above.rindex("[#") :].startswith("[#7 read(page=2, words=150)")
 
 
 def test_under_the_default_policy_a_lookup_finds_what_the_notes_missed():

@@ -1,5 +1,6 @@
 """Caps on a run and on a thread."""
 
+import asyncio
 import pickle
 import threading
 
@@ -7,7 +8,8 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware, wrap_model_call
 from langchain.agents.structured_output import ToolStrategy
-from langchain_core.messages import AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from openai import OpenAI
 from pydantic import BaseModel
@@ -221,3 +223,22 @@ async def test_with_budgets_cap_binds_a_subagent_that_has_its_own_thread(sync):
     graph, task = tool_loop(lead, [delegate_to(worker, own_thread=True)]), {"messages": ["Split 3"]}
     graph.invoke(task) if sync else await graph.ainvoke(task)
     assert events[-1].run_input_tokens + events[-1].run_output_tokens == tokens_of(served)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("cap", ["max_run_tokens", "max_run_cost"])
+def test_a_cap_holds_over_a_tools_model_that_has_no_budget(cap, is_async):
+    plain = ScriptedModel()
+
+    @tool
+    def ask() -> str:
+        """Asks a model, for ever."""
+        return "".join(plain.invoke(text(300, n)).text for n in range(100))
+
+    call = AIMessage("", tool_calls=[{"id": "1", "name": "ask", "args": {}}])
+    agent = rig([call], tools=[ask], **PRICES, **{cap: 3_000})
+    own, others = counting(agent.model), counting(plain)
+    with pytest.raises(SpendLimitError) as caught:
+        given = {"messages": ["Go."]}
+        asyncio.run(agent.agent.ainvoke(given)) if is_async else agent.agent.invoke(given)
+    assert 2_000 < caught.value.spent == tokens_of(own) + tokens_of(others) <= 3_000

@@ -161,7 +161,8 @@ class Notebook:
         whose = (
             "what was said" if any(e.role == "human" and not e.call for e in entries) else "your own words"
         )
-        what += [f"{whose} from {said[0]} through {said[-1]}"] if said else []
+        stretch = f"from {said[0]} through {said[-1]}" if len(said) > 1 else f"in {''.join(said)}"
+        what += [f"{whose} {stretch}"] if said else []
         focus = focus and f" Above all keep: {json.dumps(focus, ensure_ascii=False)}."
         enough = sum(len(entry.text) for entry in entries) / CHARACTERS_A_WORD
         words = self._words(MERGED_SHARE, inf) if merges else self._words(ONE_SHARE, enough)
