@@ -107,11 +107,16 @@ def test_a_loss_is_traced_to_its_compaction_and_the_remedy_works():
         explained
     )
     assert "Policy: summarize. Reason: over the budget." in str(explained)
-    assert "its text was left out. The model's notes cover it, but not in these words." in str(explained)
+    assert "left out. The model's notes cover that message, but do not have this text." in str(explained)
     assert 'in_force_tools=["rules"]' in str(explained) and 'recall_context(ref="3")' in str(explained)
     assert "`lookup`" not in str(explained)
     _, kept = run(in_force_tools=["rules"])
     assert kept.visible_in == list(range(2, 16)) and "To keep it" not in str(kept)
+
+
+def test_in_force_tools_is_not_advised_for_a_result_that_newer_ones_would_push_out():
+    advice = str(explain(rig(reading_script(14)).run(), find=line_of(0, 4)))
+    assert "`pin(message)`" in advice and "in_force_tools" not in advice
 
 
 def test_a_users_words_are_kept_by_a_pin_and_come_back_in_a_lookup():

@@ -6,7 +6,7 @@ from bisect import bisect_right
 
 from cachetools import FIFOCache, cached
 
-from langchain_context_budget.core.conversation.vocabulary import SOURCE
+from langchain_context_budget.core.conversation.vocabulary import LOG_LINE, SOURCE
 
 HEADING_CHARACTERS = 160
 
@@ -50,7 +50,8 @@ class Headings:
             found += level[first : n + 1]
         # A paragraph of several lines is often a record, and its first line says which.
         blank = self._text.rfind("\n\n", max(offset - 1_000, 0), offset)
-        if blank >= 0 and not found and (end := self._text.find("\n", blank + 2, offset)) > 0:
+        is_record = blank >= 0 and not LOG_LINE.match(self._text, blank + 2)
+        if is_record and not found and (end := self._text.find("\n", blank + 2, offset)) > 0:
             found.append((blank + 2, end))
         return [(start, min(end + 1, start + HEADING_CHARACTERS)) for start, end in found if start < offset]
 

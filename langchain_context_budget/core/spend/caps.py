@@ -42,4 +42,5 @@ class SpendLimitError(ContextBudgetError, ModelError):
         self.cap, self.limit, self.spent, self.requested = reading
 
     def __str__(self) -> str:
-        return f"{self.args[0]}, so the run is stopped. Raise {env_name(self.cap)} to go on with this thread."
+        remedy = f"Raise {self.cap} where you set it (in code or as {env_name(self.cap)})"
+        return f"{self.args[0]}, so the run is stopped. {remedy} to go on with this thread."

@@ -140,7 +140,8 @@ class Trail:
             view,
             at,
             fates.get(at, "whole" if at in view.positions else "left out"),
-            self._tool(at),
+            tool := self._tool(at),
+            sum(len(messages[n].text) for n in range(at, len(messages)) if tool and self._tool(n) == tool),
             is_new=at >= step_around(History(messages), position - 1).position,
             is_pinned=bool(messages[at].response_metadata.get(PIN_KEY)),
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 
 from langchain_context_budget.adapters.capture.fates import shown_notes
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
@@ -12,6 +13,8 @@ from langchain_context_budget.lab.wording import REASONS
 
 _JOURNAL_POLICIES = ("excerpts", "summarize")
 _EARLY = ("compact_at", "cheapest", "price_step")
+# About how many characters of results stay in force for each token of the conversation's room.
+_CHARACTERS_IN_FORCE = 1.3
 _BECAME = {
     "digest": "became a digest, which does not have the text in these words",
     "row": "became a row of the journal, and its text was left out",
@@ -24,7 +27,7 @@ _BECAME = {
 def compactions_of(stamp: Stamp) -> Iterator[str]:
     for one in stamp.compactions or ():
         yield (
-            f"Compacted from {one.tokens_before:,} to {one.tokens_after:,} tokens, and from "
+            f"Compacted from {one.tokens_before:,} to {one.tokens_after:,} tokens by our estimate, and from "
             f"{one.messages_before:,} to {one.messages_after:,} messages. "
             f"Policy: {one.policy}. Reason: {REASONS.get(one.reason, one.reason)}."
         )
@@ -39,6 +42,8 @@ class Loss:
     position: int
     fate: str
     tool: str | None
+    tool_characters: int
+    """The length of this result and of the tool's later ones."""
     is_new: bool
     """Whether the message had just arrived."""
     is_pinned: bool
@@ -65,7 +70,8 @@ class Loss:
         if self.is_new or self.is_pinned:
             yield f"Make the message smaller, or raise `{limit}`. No pin or policy keeps what does not fit."
         else:
-            if self.tool:
+            # Newer results of the same tool would push this one out again.
+            if self.tool and self.tool_characters <= _CHARACTERS_IN_FORCE * (self.stamp.room or inf):
                 needs = "" if policy in _JOURNAL_POLICIES else ", under the policy `summarize` or `excerpts`"
                 yield f'`in_force_tools=["{self.tool}"]` keeps that tool\'s newest results whole{needs}.'
             yield "`pin(message)`, as the message enters the thread, keeps it in every request."
@@ -99,7 +105,7 @@ class Loss:
             return " The request had no room for the notes on it."
         if not all(note.text for note in covering):
             return " The model's notes cover it, but cannot be opened."
-        return " The model's notes cover it, but not in these words."
+        return " The model's notes cover that message, but do not have this text."
 
     @staticmethod
     def _about_notes(policy: str) -> str:
