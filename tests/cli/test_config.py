@@ -16,7 +16,7 @@ def test_every_setting_is_listed_with_its_value_and_where_it_came_from(command, 
     shown = command("config", "--window", "8k")
     for line in ("window 8,000 --window", "recent_zone 25% .env, line 2", "mode observe environment"):
         assert line in shown.words
-    assert "policy excerpts default" in shown.words
+    assert "policy summarize default" in shown.words
     assert set(re.findall(r"^\w+", shown.out, re.MULTILINE)) >= Settings.model_fields.keys() - {"on_event"}
     assert "only if you pass env_file=" in shown.words
 

@@ -89,10 +89,10 @@ def test_the_plan_survives_a_restart():
 def test_a_bound_recall_tool_is_mentioned_and_reads_back_what_left():
     recall = AIMessage("", tool_calls=[{"id": "r", "name": "recall_context", "args": {"ref": "3"}}])
     wrapped, model, _ = budgeted([*reading_script(15), recall])
-    stored = tool_loop(wrapped, [read, recall_tool()]).invoke(TASK, config())["messages"]
+    tool_loop(wrapped, [read, recall_tool()]).invoke(TASK, config())
     assert read.func(0) not in [m.content for m in model.requests[-2]]
     assert any("recall_context" in m.text for m in model.requests[-2])
-    assert read.func(0) in stored[-2].content
+    assert read.func(0) in model.requests[-1][-1].content
 
 
 def test_labels_do_not_mention_a_recall_tool_that_is_not_bound():

@@ -237,7 +237,8 @@ def test_a_rule_stated_early_is_there_200_calls_later(tools):
 def test_output_that_arrives_as_user_messages_stays_in_that_role_under_its_command():
     given = [HumanMessage(TASK)]
     for n in range(20):
-        given += [AIMessage(f"I will look.\n```bash\ncat page_{n}.log\n```"), HumanMessage(text(200, n))]
+        action = AIMessage(f"I will look.\n```bash\ncat page_{n}.log\n```")
+        given += [action, HumanMessage(f"Observation: {text(200, n)}")]
     given[9:9] = [AIMessage("Anything else?"), HumanMessage(RULE)]
     agent = rig(tools=(), window=4_200, policy="excerpts")
     request = agent.send(given)

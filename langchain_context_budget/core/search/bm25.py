@@ -85,4 +85,4 @@ def _idf(frequency: Numbers, size: int) -> Scores:
 
 
 def _saturated(times: Numbers, relative_length: Scores) -> Scores:
-    return times * (K1 + 1) / (times + K1 * (1 - B + B * relative_length))
+    return np.asarray(times * (K1 + 1) / (times + K1 * (1 - B + B * relative_length)), float)

@@ -99,7 +99,7 @@ class Choice:
         previous = self._old.previous
         changed = (e.position for e in self._old.entries if self._detail(e) != self._old.was(e))
         same = min(next(changed, previous.end), previous.end) if previous.details else 0
-        breaks = [at for at in (*previous.breaks, previous.end) if 0 < at <= same]
+        breaks = sorted(at for at in {*previous.breaks, previous.end} if 0 < at <= same)
         return replace(plan, breaks=tuple(breaks) if len(breaks) <= MOST_BREAKS else ())
 
     def needing_notes(self, is_due: Callable[[Entry], bool]) -> Iterator[Entry]:

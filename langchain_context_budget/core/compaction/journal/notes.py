@@ -11,6 +11,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from langchain_context_budget.core.compaction.candidates import Candidates
 from langchain_context_budget.core.compaction.journal.choice import Choice
 from langchain_context_budget.core.compaction.policy import Writer
+from langchain_context_budget.core.compaction.previous import INSTRUCTION_TOKENS
 from langchain_context_budget.core.compaction.required import Cuttable
 from langchain_context_budget.core.conversation import labels
 from langchain_context_budget.core.conversation.entries import Entry
@@ -114,9 +115,21 @@ class Notebook:
                     break
                 merges = self._are_full() and self._size(self.notes) < writer.budget / 3
                 messages, batch = self._batch(rest, pins, writer, self.notes if merges else ())
+<<<<<<< ours
                 task = self._task(batch, end := batch[-1].step.end, focus, merges, shows_notes=False)
+=======
+                meter = self._candidates.meter
+                if (
+                    not batch
+                    or meter.fixed_cost() + meter.cost(messages) + INSTRUCTION_TOKENS > writer.budget
+                ):
+                    # Where no call may be made up, a journal needs the whole step to carry it.
+                    self._asked.update(entry.position for entry in batch)
+                    continue
+                task = self._task(batch, end := batch[-1].step.end, focus, merges)
+>>>>>>> theirs
                 self._add(self._ask(writer, messages, task), batch, end, merges)
-                sent += self._candidates.meter.cost(messages)
+                sent += meter.cost(messages)
         except Exception as error:
             self.error = error
         self.owed = None
@@ -217,16 +230,19 @@ class Notebook:
         plan = Plan("notes", end=end, notes=tuple(note._replace(end=min(note.end, end)) for note in notes))
         if left < 0 and len(steps) == 1 and CUT_CALL_TOKENS * len(steps[0].messages) > room:
             # These parallel calls do not fit even when cut, so send the newest of them whole in a journal.
-            sizes = accumulate(
-                candidates.meter.count(candidates.journal.text(e, Detail.WHOLE)) for e in batch[::-1]
-            )
-            if not (batch := batch[len(batch) - len([*takewhile((room * 3 / 4).__gt__, sizes)]) :]):
-                raise UselessNotesError
+            sizes = {e: candidates.meter.count(candidates.journal.text(e, Detail.WHOLE)) for e in batch}
+            # One that is too large by itself would hold up the notes on all that is older.
+            self._asked.update(entry.position for entry in batch if sizes[entry] >= room * 3 / 4)
+            batch = [entry for entry in batch if entry.position not in self._asked]
+            totals = accumulate(sizes[entry] for entry in reversed(batch))
+            batch = batch[len(batch) - len([*takewhile((room * 3 / 4).__gt__, totals)]) :]
             whole = {entry.position for entry in batch}
             details = "".join(Detail.WHOLE if at in whole else Detail.FOLDED for at in range(end))
             plan, kept = replace(plan, details=details), []
         cut = (
-            Cuttable(kept, candidates, digest=True).within(room * 3 / 4)
+            Cuttable(kept, candidates, digest=True).within(
+                room * 3 / 4 - CUT_CALL_TOKENS * len(kept[0].messages) / 2
+            )
             if left < 0 and len(kept) == 1
             else []
         )
