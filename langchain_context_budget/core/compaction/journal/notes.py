@@ -115,9 +115,6 @@ class Notebook:
                     break
                 merges = self._are_full() and self._size(self.notes) < writer.budget / 3
                 messages, batch = self._batch(rest, pins, writer, self.notes if merges else ())
-<<<<<<< ours
-                task = self._task(batch, end := batch[-1].step.end, focus, merges, shows_notes=False)
-=======
                 meter = self._candidates.meter
                 if (
                     not batch
@@ -126,8 +123,7 @@ class Notebook:
                     # Where no call may be made up, a journal needs the whole step to carry it.
                     self._asked.update(entry.position for entry in batch)
                     continue
-                task = self._task(batch, end := batch[-1].step.end, focus, merges)
->>>>>>> theirs
+                task = self._task(batch, end := batch[-1].step.end, focus, merges, shows_notes=False)
                 self._add(self._ask(writer, messages, task), batch, end, merges)
                 sent += meter.cost(messages)
         except Exception as error:
