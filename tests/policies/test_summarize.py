@@ -274,3 +274,16 @@ def test_notes_on_a_message_that_is_edited_are_dropped_and_written_again():
     agent.agent.update_state(config(), {"messages": [stored[2].model_copy(update={"content": text(600, 1)})]})
     shown = everything(agent.send("Go on."))
     assert first and min(map(int, re.findall(r"NOTES (\d+)", shown))) == first
+
+
+@pytest.mark.parametrize("narrates", [False, True])
+def test_notes_on_a_feed_of_prose_and_tables_have_no_gaps_and_stay_in_order(narrates):
+    def feed(page, words):
+        jobs = [{"job": f"job_{page}_{n}", "queue": "the nightly batch queue"} for n in range(8)]
+        return json.dumps(jobs) if page % 4 == 1 else text(words, page)
+
+    script = [calling(page, words=400, content=f"On to {page}." * narrates) for page in range(40)]
+    agent = noting(script, window=5_000, tools=[read.model_copy(update={"func": feed})])
+    agent.run()
+    pages = [page for request in agent.model.asked_for_notes for page in pages_named(request)]
+    assert len(pages) > 25 and pages == [*range(len(pages))]

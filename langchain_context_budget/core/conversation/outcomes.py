@@ -14,6 +14,7 @@ SHORT_RESULT = 280
 OUTCOME_CHARACTERS = 200
 # A long result says how it ended near one of its ends.
 _EDGE = 1_000
+_LIST = re.compile(r"\[\s*\{")
 _OPENING = re.compile(rf"(?:{words.ENVELOPE}\n){{0,6}}")
 _CLOSING = re.compile(rf"(?:\n{words.ENVELOPE}){{0,6}}\Z")
 
@@ -40,7 +41,11 @@ def body_of(text: str) -> tuple[int, int]:
 def reports_failure(text: str) -> bool:
     """Going by its opening and its last line."""
     ends = f"{text[:OUTCOME_CHARACTERS]}\n" + text[-OUTCOME_CHARACTERS:].rstrip().rpartition("\n")[2]
-    return _hints_at_failure(ends) and bool(words.FAILURE.search(ends))
+    if not (failure := _hints_at_failure(ends) and words.FAILURE.search(ends)):
+        return False
+    # In a long list, a record's own error says nothing of the call.
+    is_in_a_record = failure.start() < OUTCOME_CHARACTERS and _LIST.search(ends, 0, failure.start())
+    return not (is_in_a_record and len(text) > _EDGE)
 
 
 @cached(FIFOCache(20_000), key=lambda text, failed: (hash(text), len(text), failed), lock=threading.Lock())

@@ -19,7 +19,11 @@ MOST_DEPTH = 4
 LONGEST_REPR = 500_000
 # Fewer lines than this with equally many commas are likely prose.
 LEAST_ROWS = 4
+LONGEST_TITLE = 500
 
+# Numbers stay as they were written, since a float would round an amount or a long id.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+_OPENING, _FENCE = re.compile(r'(?:\[\s*)?\{\s*"'), re.compile(r"```\w*")
 _TEXT_BLOCK = re.compile(r"""TextContent\(type='text', text=('(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")""")
 # A log's times and a grep's hits often have equally many commas in each line, but no header has these.
 _TIME_OR_LINE = re.compile(r":\d")
@@ -47,7 +51,7 @@ def unwrapped(text: str) -> Any:
 def records_in(value: Any) -> Records | None:
     """`value` is what `unwrapped` gave."""
     if isinstance(value, str):
-        return _markdown(value) or _delimited(value)
+        return _markdown(value) or _delimited(value) or _framed(value)
     lists = [*_lists(value, ())]
     if not lists:
         return Records([value], {}) if isinstance(value, dict) and value else None
@@ -87,11 +91,10 @@ def _parsed(text: str) -> Any:
             return "\n".join(map(ast.literal_eval, blocks))
     if not text.startswith(("{", "[")):
         return None
-    # Numbers stay as they were written, since a float would round an amount or a long id.
-    decoder, values, at = json.JSONDecoder(parse_float=str, parse_int=str, strict=False), [], 0
+    values, at = [], 0
     with suppress(*_UNREADABLE):
         while at < len(text):
-            value, at = decoder.raw_decode(text, at)
+            value, at = _DECODER.raw_decode(text, at)
             values.append(value)
             while text[at : at + 1].isspace():
                 at += 1
@@ -131,6 +134,18 @@ def _without(value: Any, path: tuple[Any, ...]) -> dict[str, Any]:
         return {}
     inner = _without(value[path[0]], path[1:])
     return {key: inner if key == path[0] else own for key, own in value.items() if key != path[0] or inner}
+
+
+def _framed(text: str) -> Records | None:
+    """JSON under a title or above a footer, with or without a fence."""
+    if not (opening := _OPENING.search(text, 0, LONGEST_TITLE)):
+        return None
+    with suppress(*_UNREADABLE):
+        value, end = _DECODER.raw_decode(text, opening.start())
+        prose = " ".join(_FENCE.sub("", f"{text[: opening.start()]} {text[end:]}").split())
+        if 3 * len(prose) < len(text) and (found := records_in(value)):
+            return found._replace(around={**found.around, "text around": prose} if prose else found.around)
+    return None
 
 
 def _markdown(text: str) -> Records | None:

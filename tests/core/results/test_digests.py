@@ -223,3 +223,23 @@ def test_an_error_in_the_middle_of_oversized_prose_survives_the_cut():
 
 def test_a_newest_result_that_fits_is_not_digested():
     assert newest(output := json.dumps(offers())) == output
+
+
+def test_a_records_own_error_is_not_the_calls():
+    runs = [{"error": "timeout" if n == 0 else None, **offer} for n, offer in enumerate(offers(20))]
+    given = [HumanMessage(TASK), *step("list_runs", json.dumps(runs))]
+    given += [message for n in range(8) for message in step("read", text(400, n), page=n)]
+    shown = "\n".join(message.text for message in rig(policy="excerpts", window=4_000).send(given))
+    assert "list_runs() -> all 20 records as a table" in shown
+
+
+@pytest.mark.parametrize(
+    ("frame", "around"),
+    [
+        ("Page 3 of 9\n\n{}\nNext cursor: k7", "Page 3 of 9 Next cursor: k7"),
+        ("Found these:\n```json\n{}\n```", "Found these:"),
+    ],
+)
+def test_json_inside_some_text_is_a_table_that_keeps_the_text(frame, around):
+    plain = digest(json.dumps(offers()))
+    assert digest(frame.format(json.dumps(offers(), indent=2))) == f"{plain}\n(text around={around})"

@@ -116,6 +116,32 @@ class Choice:
             ):
                 yield entry
 
+    def gaps(self, leaving: Sequence[Entry], start: int, room: float) -> list[Entry]:
+        """What else a note on these must cover from `start` on, since one with gaps reads as complete.
+
+        That is the agent's own words, and the same tools' other results unless their digests pass `room`.
+        """
+        old, tools, known = self._old, {e.call["name"] for e in leaving if e.call}, set(leaving)
+        between = (e for e in old.entries if start <= e.position < leaving[-1].position)
+        held = [entry for entry in between if entry not in known and self.was_held(entry)]
+        results = [
+            e for e in held if e.call and e.call["name"] in tools and e.is_long and not old.is_stale(e)
+        ]
+        digests = [entry for entry in results if self._detail(entry) == Detail.DIGEST]
+        are_small = sum(old.cost(entry, Detail.DIGEST) for entry in digests) <= room
+        return [
+            *(entry for entry in held if not entry.call and entry.role == "ai"),
+            *(entry for entry in results if not self._holds(entry, self._detail(entry))),
+            *(e for e in digests if are_small and self._holds(e, Detail.DIGEST)),
+        ]
+
+    def give_up(self, entries: Iterable[Entry]) -> None:
+        """Lowers the digests among these to rows, now that a note covers them."""
+        for entry in entries:
+            if self._detail(entry) == Detail.DIGEST:
+                self.tokens -= self._old.cost(entry, Detail.DIGEST) - self._old.cost(entry, Detail.ROW)
+                self._details[entry.position] = Detail.ROW
+
     def keep(self, entries: Sequence[Entry], room: float) -> bool:
         """Shows the entries whole after all, if that takes no more than this."""
         self._limit = self._most

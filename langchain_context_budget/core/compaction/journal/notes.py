@@ -51,6 +51,8 @@ CUT_CALL_TOKENS = 80
 NAMED_CALLS = 9
 # A note is asked to use at most one word for this many characters of the text that it covers.
 CHARACTERS_A_WORD = 45
+# A note takes the place of one token of digests for so many characters that it covers besides.
+CHARACTERS_A_GAP_TOKEN = 12
 # Text smaller than this many tokens, or than a usual note, is cheaper to keep than to take notes on.
 WORTH_NOTES = 300
 
@@ -93,6 +95,8 @@ class Notebook:
         """Takes notes on what `choice` leaves out, from the cached request or else from new requests."""
         wanted, cheap = self._wanted(choice), max(self.usual_tokens, min(WORTH_NOTES, self._share / 4))
         wanted, sent = [] if not focus and choice.keep(wanted, cheap) else wanted, 0
+        gaps = self._gaps(choice, wanted) if wanted else []
+        wanted = sorted([*wanted, *gaps], key=lambda entry: entry.position)
         fresh = [
             entry for entry in wanted if entry.position < writer.follow_up_end and choice.was_held(entry)
         ]
@@ -128,6 +132,7 @@ class Notebook:
                 sent += meter.cost(messages)
         except Exception as error:
             self.error = error
+        choice.give_up(entry for entry in gaps if entry.position in self._asked)
         self.owed = None
         self._owe(wanted)
 
@@ -144,7 +149,9 @@ class Notebook:
         owed = range(*self.owed or (0, 0))
 
         def is_due(entry: Entry) -> bool:
-            is_noted = not self._is_current and any(n.start <= entry.position < n.end for n in self.notes)
+            # A note covers all the agent's words in its range, even those that stayed for a while.
+            may_be_noted = not self._is_current or (not entry.call and entry.role == "ai")
+            is_noted = may_be_noted and any(n.start <= entry.position < n.end for n in self.notes)
             is_leaving = choice.was_held(entry) and not is_noted
             return entry.position not in self._asked and (is_leaving or entry.position in owed)
 
@@ -155,6 +162,12 @@ class Notebook:
             if (tokens := tokens + min(len(entry.text) // 3, self._room)) > MOST_OWED * self._room:
                 break
         return wanted[::-1]
+
+    def _gaps(self, choice: Choice, wanted: Sequence[Entry]) -> list[Entry]:
+        start = max((note.end for note in self.notes), default=0) if self._is_current else wanted[0].position
+        # Digests give way only where they add little to what the note has to cover anyway.
+        slight = sum(len(entry.text) for entry in wanted) / CHARACTERS_A_GAP_TOKEN
+        return choice.gaps(wanted, start, min(slight, MERGED_SHARE * self._share))
 
     def _task(
         self, entries: Sequence[Entry], end: int, focus: str, merges: bool, shows_notes: bool = True
