@@ -6,8 +6,7 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.messages import HumanMessage
 
 from langchain_context_budget.core.search.ranking import WAIT_SECONDS
-from tests.core.search.test_lookup import FACT, QUESTION, chat
-from tests.support.agents import rig
+from tests.core.search.test_lookup import FACT, QUESTION, chat, rig
 
 
 class Stalled(Embeddings):
