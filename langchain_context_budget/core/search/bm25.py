@@ -81,8 +81,8 @@ def scores(texts: Sequence[str], query: str) -> list[float]:
 
 
 def _idf(frequency: Numbers, size: int) -> Scores:
-    return np.log(1 + (size - frequency + 0.5) / (frequency + 0.5))
+    return np.asarray(np.log(1 + (size - frequency + 0.5) / (frequency + 0.5)), float)
 
 
 def _saturated(times: Numbers, relative_length: Scores) -> Scores:
-    return np.asarray(times * (K1 + 1) / (times + K1 * (1 - B + B * relative_length)), float)
+    return times * (K1 + 1) / (times + K1 * (1 - B + B * relative_length))
