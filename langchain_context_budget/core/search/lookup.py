@@ -26,6 +26,8 @@ from langchain_context_budget.core.view.render import Renderer
 WINDOW_SHARE, LEAST_TOKENS, MOST_TOKENS, ROOM_SHARE = 0.25, 2_500, 4_000, 0.55
 # What people said comes in short passages, and a lookup is paid for until the next compaction.
 CHAT_TOKENS = 1_000
+# A conversation is no chat if a tool's output came as a user message within so many messages.
+LATELY = 20
 # Passages that score under this share of the best are left alone.
 FLOOR = 0.1
 # A plan should last PLAN_CALLS calls, so lookups shrink to leave those calls up to GROWTH_SHARE of the
@@ -91,7 +93,7 @@ def look_up(
     sent = (p for p in view.positions if p is not None and p not in view.shortened)
     whole = np.array([*sent, *(p for p in view.quoted if view.is_whole(p, history))])
     ranking = rank(index, query, lambda positions: ~np.isin(positions, whole), settings.embedder)
-    is_chat = not any(view.is_result) and not is_output(history, at - 2)
+    is_chat = not any(view.is_result) and not any(is_output(history, n) for n in range(at - LATELY, at))
     size = min(size, CHAT_TOKENS) if is_chat and settings.size == "on" else size
     share = share_deserved(query, ranking, is_chat and bool(plan.notes))
     spare = _spare(measured, plan, at, limits, size, is_full=share == 1)
@@ -109,7 +111,7 @@ def look_up(
         if not trial.exceeded_limit(limits) and trial.total - measured.total <= size:
             fitting = trial
             break
-        groups = groups[: len(groups) * 4 // 5]
+        groups = groups[: len(groups) * 9 // 10]
     tokens, embedded = fitting.total - measured.total, ranking.standout is not None
     return Found(fitting, lookup, tokens, embedded, ranking.error, len(groups) < 0.6 * wanted)
 

@@ -61,7 +61,9 @@ def digested(step: Step, recall: bool) -> Step:
         if len(part.text) >= 0.9 * mean and shape.kind in ("records", "log"):
             digest = (digester := Digester([shape])).digest(shape)
             label = labels.too_large(part.position, digest.what, recall)
-            text = f"{label}\n{labels.escape_labels(digester.header)}\n{labels.escape_labels(digest.text)}"
+            # A table hides the result's own syntax, which an agent needs if it is to edit or parse it.
+            opening = f"It begins: {part.text[: labels.HINT_CHARACTERS // 2]}{labels.BREAK}"
+            text = f"{label} " + "\n".join(map(labels.escape_labels, (opening, digester.header, digest.text)))
             # The agent has not read this yet, so a digest that drops its substance is worse than a cut.
             if digest.is_complete and len(text) < len(part.text):
                 texts[part.position][part.slot] = text

@@ -209,6 +209,10 @@ def test_oversized_newest_records_are_all_there_as_a_table():
     )
 
 
+def test_a_newest_table_shows_the_syntax_that_the_result_came_in():
+    assert 'It begins: [{"sku": "SKU0", "currency": "EUR"' in newest(json.dumps(offers(2_000)))
+
+
 def test_a_newest_table_that_is_still_too_large_is_cut_between_rows_and_says_so():
     lines = newest(json.dumps(offers(2_000))).split("\n")
     [gap] = [line for line in lines[3:] if line not in rows(offers(2_000))]
