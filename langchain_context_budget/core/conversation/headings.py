@@ -19,6 +19,7 @@ _FUNCTION = re.compile(
 )
 # A string may be cut off, and searching again from each quote inside it would take quadratic time.
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}]')
+_JSON_OPENING = re.compile(r'\A\s*(?:\[[{\n]|\{)|\n\n\[\s*\{\s*"')
 _FIRST_FIELD = re.compile(r'\{\s*"[^"]*":\s*(?:"(?:[^"\\]|\\.){0,80}"?|[\w.-]+|)')
 
 Offsets = tuple[int, int]
@@ -59,7 +60,7 @@ class Headings:
 @cached(FIFOCache(2_000), key=lambda text: (hash(text), len(text)), lock=threading.Lock())
 def _outline(text: str) -> tuple[list[tuple[int, tuple[int, ...]]], list[list[Offsets]]]:
     """Cached, since every compaction and lookup reads the same results again."""
-    records = _records(text) if text[:20].lstrip().startswith(("[{", "{", "[\n")) else []
+    records = _records(text) if _JSON_OPENING.search(text, 0, 500) else []
     patterns = () if records else (SOURCE, _SECTION, _FUNCTION)
     return records, [[match.span() for match in pattern.finditer(text)] for pattern in patterns]
 

@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.core.conversation.headings import Headings
 from langchain_context_budget.core.conversation.history import History
-from langchain_context_budget.core.conversation.labels import BREAK, called
+from langchain_context_budget.core.conversation.labels import BREAK, RECALL_TOOL, called
 from langchain_context_budget.core.conversation.outcomes import body_of
 from langchain_context_budget.core.conversation.parts import argument_text, arguments_of, calls_of, parts_of
 from langchain_context_budget.core.results.shapes import shape_of
@@ -59,6 +59,8 @@ def by_pattern(history: History, positions: Sequence[int], pattern: str) -> Iter
             regex.compile(pattern)
             compiled = regex.compile(f"(?:{pattern})|{regex.escape(pattern)}", regex.I | regex.M)
     for position, (text, call) in ((at, own) for at in positions for own in _sections(history[at])):
+        if call and call["name"] == RECALL_TOOL:
+            continue
         headings, shown = Headings(text), 0
         for hit in compiled.finditer(text, timeout=max(deadline - time.monotonic(), 0.01), concurrent=True):
             if hit.end() <= shown or not hit[0]:

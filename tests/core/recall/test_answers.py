@@ -203,3 +203,17 @@ def test_a_mistaken_call_gets_advice(args):
 
 def test_a_start_past_the_end_gets_the_length():
     assert recall(holding("one"), ref="3", start=50).startswith("#3 has 3 characters")
+
+
+def test_a_pattern_does_not_find_an_earlier_search_that_stood_beside_another_call():
+    calls = [("read", {"page": 1}), ("recall_context", {"pattern": "zeppelin"})]
+    reply = AIMessage("", tool_calls=[{"id": name, "name": name, "args": args} for name, args in calls])
+    results = [ToolMessage("Nothing.", tool_call_id=name, name=name) for name, _ in calls]
+    assert recall([HumanMessage("Look."), reply, *results], pattern="zeppelin").startswith("[No match")
+
+
+def test_a_match_in_json_below_a_title_names_its_record():
+    runs = json.dumps([{"id": f"run_{n}", "status": "lost" if n == 2 else "ok"} for n in range(4)], indent=2)
+    assert '(under "id": "run_2")' in recall(
+        [HumanMessage("Look."), *step("runs", f"Page 1\n\n{runs}")], pattern="lost"
+    )
