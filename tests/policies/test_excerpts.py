@@ -274,3 +274,12 @@ def test_a_person_who_answers_shell_blocks_is_not_taken_for_their_output():
         given += [advice, HumanMessage(f"No, I will not run that. Keep data{n}.")]
     request = rig(policy="excerpts", tools=()).send(given)
     assert len(request) < len(given) and "command" not in everything(request)
+
+
+@pytest.mark.slow
+def test_a_large_window_finds_a_rule_thousands_of_messages_back():
+    turns = [(HumanMessage(RULE if n == 40 else text(30, n % 50)), AIMessage(text(30))) for n in range(1_500)]
+    given = [*(message for turn in turns for message in turn), HumanMessage("Go on.")]
+    model = ScriptedModel(limit=60_000)
+    request = rig(model=model, window=64_000, tools=(), policy="excerpts").send(given)
+    assert len(request) < 1_000 and RULE in everything(request)

@@ -37,7 +37,8 @@ def test_an_agent_recovers_from_each_refusal_with_a_smaller_request(serve, name)
     server = serve(limited(4_000, refusal, REPLIES.get(client, replies.chat)))
     agent = rig(model=client(server.url), **LARGE)
     assert agent.run(history(14))[-1].text == "Done."
-    sizes = list(map(size, server.received))
+    # A request for notes may come in between.
+    sizes = [size(sent) for sent in server.received if "[Automatic request" not in json.dumps(sent.body)]
     assert sizes == sorted(set(sizes), reverse=True)
     assert len(agent.events.of("overflow_retry")) == len(sizes) - 1 >= 1
     assert agent.events.of("overflow_retry")[0].reported_limit == (expected.window or expected.input_limit)

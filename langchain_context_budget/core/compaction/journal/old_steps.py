@@ -25,6 +25,8 @@ from langchain_context_budget.core.view.journal import digesters_for
 # Rows get about this much room each, which bounds how far back the steps are read.
 ROW_TOKENS = 60
 LEAST_ROWS, MOST_TURNS = 40, 1_000
+# Talk is read back further in a larger room, by one message for so many tokens.
+TALK_TOKENS = 8
 # A digest is tried for this many characters of results for each token of room.
 DIGESTED_CHARACTERS = 12
 # This many short entries of each role are counted. Later ones are priced at the same tokens a character.
@@ -66,7 +68,7 @@ class Old:
         """The steps that could get a row or better. The rest of a long history is folded unread."""
         previous, tools, near = self.previous, self.compaction.in_force_tools, []
         rows, owed = LEAST_ROWS + self.compaction.room // ROW_TOKENS, range(*previous.owed or (0, 0))
-        left = {"talk": MOST_TURNS, "short": 2 * rows, "long": rows}
+        left = {"talk": MOST_TURNS + self.compaction.room // TALK_TOKENS, "short": 2 * rows, "long": rows}
         for step in reversed(self._steps):
             at, last = step.position, vars(step.messages[-1])
             is_short = isinstance(last["content"], str) and len(last["content"]) <= SHORT_RESULT

@@ -13,8 +13,8 @@ from langchain_context_budget.core.search.terms import UNSPACED_SCRIPTS, terms_o
 RARE = 3
 # A message stands out if its share of rare terms is this many times the usual.
 STANDS_OUT = 3
-# How many of the newest messages are compared, and how many characters of each are read.
-MOST_MESSAGES, MOST_CHARACTERS = 400, 20_000
+# Only so much of each text is read.
+MOST_CHARACTERS = 20_000
 # A reply stands in for notes if it repeats this many of a result's terms. Figures and ids count twice.
 TAKEN_UP = 4
 # Long words, figures, and pairs of characters in scripts without spaces.
@@ -23,7 +23,7 @@ _WORD = re.compile(rf"[{UNSPACED_SCRIPTS}]{{2}}|\d[\d.,]*\d|\w{{4,}}")
 
 def unusual_first(said: Sequence[Entry]) -> Iterator[list[Entry]]:
     """Each message that stands out, with the later ones that share a rare term and so may correct it."""
-    terms = {entry: set(terms_of(entry.text[:MOST_CHARACTERS])) for entry in said[-MOST_MESSAGES:]}
+    terms = {entry: set(terms_of(entry.text[:MOST_CHARACTERS])) for entry in said}
     times = Counter(term for own in terms.values() for term in own)
     rare = {entry: {term for term in own if times[term] <= RARE} for entry, own in terms.items()}
     scores = {entry: len(rare[entry]) / (len(own) + 2) for entry, own in terms.items()}
