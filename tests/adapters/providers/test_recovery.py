@@ -37,8 +37,9 @@ def test_an_agent_recovers_from_each_refusal_with_a_smaller_request(serve, name)
     server = serve(limited(4_000, refusal, REPLIES.get(client, replies.chat)))
     agent = rig(model=client(server.url), **LARGE)
     assert agent.run(history(14))[-1].text == "Done."
-    # A request for notes may come in between.
-    sizes = [size(sent) for sent in server.received if "[Automatic request" not in json.dumps(sent.body)]
+    # A request for notes may come in between, and Ollama is also asked what it has loaded.
+    chats = [sent for sent in server.received if sent.body]
+    sizes = [size(sent) for sent in chats if "[Automatic request" not in json.dumps(sent.body)]
     assert sizes == sorted(set(sizes), reverse=True)
     assert len(agent.events.of("overflow_retry")) == len(sizes) - 1 >= 1
     assert agent.events.of("overflow_retry")[0].reported_limit == (expected.window or expected.input_limit)
