@@ -37,7 +37,8 @@ def test_every_way_of_running_sends_the_same_requests(way, checkpointer):
     WAYS[way](other.agent, {"messages": [HumanMessage(TASK)]})
     assert len(plain.events.of("compaction")) > 1
     assert list(map(shape, other.model.requests)) == list(map(shape, plain.model.requests))
-    assert other.events.of("usage")[-1].session_input_tokens == sum(other.model.counts)
+    read_by_server = sum(other.model.counts) + sum(other.model.counts_for_notes)
+    assert other.events.of("usage")[-1].session_input_tokens == read_by_server
 
 
 def test_a_streamed_reply_is_not_doubled():

@@ -52,7 +52,7 @@ def budget(events, **settings):
 def assert_ours_alone(model, events, stored):
     """Every call was an agent's and metered, and in both agents it was ours that compacted."""
     assert not model.refused
-    assert len(model.requests) == len(events.of("usage")) == 2 * PAGES + 3
+    assert len(model.requests) == len(events.of("usage")) - len(model.asked_for_notes) == 2 * PAGES + 3
     assert {event.node for event in events.of("compaction")} == {"model", "tools/model"}
     for request in model.requests:
         assert_valid(request)

@@ -87,7 +87,8 @@ def test_the_request_the_references_and_the_cache_survive_a_frame(hosted, build,
     stored = agent.invoke({"messages": OPENING}, config())["messages"]
 
     assert not served.refused and events.of("compaction")
-    assert stored[4].text.startswith("Page 0") and stored[4].text[:200] in stored[-2].text
+    [recalled] = [message.text for message in served.requests[-1] if message.text.startswith("[#5 ")]
+    assert stored[4].text.startswith("Page 0") and stored[4].text[:200] in recalled
     for request in served.requests:
         assert_valid(request)
         texts = [message.text for message in request]
