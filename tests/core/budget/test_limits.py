@@ -74,7 +74,8 @@ def test_a_request_several_times_too_large_shrinks_until_it_is_taken(wording):
 def test_retries_are_bounded_and_each_is_smaller(wording):
     model = ScriptedModel(limit=1, refusal=lambda total, _: REFUSALS[wording](total, total - 1))
     with pytest.raises(BudgetExceededError, match="refused 5 ever smaller requests") as caught:
-        rig(model=model, window=100_000).run(history(200))
+        # Shallow compactions without notes, so that there are five sizes to try and no other request.
+        rig(model=model, window=100_000, policy="excerpts", compact_to=0.64).run(history(200))
     assert all(a > b for a, b in itertools.pairwise(model.refused))
     assert len(model.refused) == 5
     assert isinstance(caught.value.__context__, ContextOverflowError)

@@ -202,7 +202,9 @@ def assert_transparent(model, server, make_others, places):
         assert [without_recall(body) for _, body in sent] == [body for _, body in bare]
         assert [path for path, _ in sent] == [path for path, _ in bare]
         assert '"recall_context"' in json.dumps(sent[-1])
-        assert [event.operation for event in events] == ["context_meter", "usage"] * 2
+        # A tool selector that is listed after ours makes calls of its own, which are billed too.
+        own = [event for event in events if getattr(event, "purpose", None) != "discarded"]
+        assert [event.operation for event in own] == ["context_meter", "usage"] * 2
 
 
 def test_every_shipped_middleware_is_listed():

@@ -1,3 +1,4 @@
+import gc
 import json
 import time
 import tracemalloc
@@ -182,11 +183,14 @@ def bare_spans(size):
 def test_ten_times_the_file_takes_about_ten_times_the_time_and_memory(save, saved):
     def cost(size):
         file = save(saved(size))
+        # Or a collection would charge this run for all that earlier tests have left in the process.
+        gc.freeze()
         tracemalloc.start()
         started = time.process_time()
         build_report([file]).to_dict()
         found = time.process_time() - started, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
+        gc.unfreeze()
         return found
 
     cost(8)
