@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import Counter
 from pathlib import Path
 
 import typer.main
@@ -30,19 +31,28 @@ def settings():
     return table(("Setting", "Default", "Meaning"), *rows)
 
 
+def argument(p):
+    name = ", ".join(p.opts) if p.param_type_name == "option" else (p.metavar or p.name).upper()
+    default = f" Default: {shown(p.default)}." if p.default else ""
+    return f"`{name}`{' (required)' if p.required else ''}", f"{p.help or ''}{default}"
+
+
+def listed(arguments):
+    return "".join(f"- {name}: {meaning}\n" for name, meaning in arguments)
+
+
 def commands():
-    sections = []
-    for name, command in typer.main.get_command(app).commands.items():
-        rows = [
-            (
-                f"`{', '.join(p.opts) if p.param_type_name == 'option' else (p.metavar or p.name).upper()}`",
-                "required" if p.required else shown(p.default or None),
-                p.help or "",
-            )
-            for p in command.params
-        ]
-        listed = f"\n{table(('Argument', 'Default', 'Meaning'), *rows)}" if rows else ""
-        sections.append(f"## {name}\n\n{inspect.cleandoc(command.help)}\n{listed}")
+    """An option that reads the same in several commands is described once. `--help` has the longer texts."""
+    found = typer.main.get_command(app).commands
+    uses = Counter(argument(p) for command in found.values() for p in command.params)
+    shared = [one for one, count in uses.items() if count > 1]
+    sections = [f"## Shared options\n\n{listed(shared)}"]
+    for name, command in found.items():
+        arguments = [argument(p) for p in command.params]
+        summary = inspect.cleandoc(command.help).split("\n\n")[0]
+        common = ", ".join(one[0] for one in arguments if one in shared)
+        own = listed(one for one in arguments if one not in shared)
+        sections.append(f"## {name}\n\n{summary}\n\n{own}" + (f"- Shared: {common}.\n" if common else ""))
     return "\n".join(sections)
 
 
