@@ -41,10 +41,15 @@ class Job:
         self.thread, self.entry_point, self.kill_at = str(uuid.uuid4()), entry_point, kill_at
         self.log, self.workers = folder / f"{self.thread}.jsonl", []
         self.model = ScriptedModel(script=reader, limit=3_800)
+        self.writer = ScriptedModel(script=lambda _: "The pages so far are sound.", limit=3_800)
+        self.calls = []
         self.server = serve({PATH: self.answer})
 
     def answer(self, request):
-        if len(self.server.bodies(PATH)) == self.kill_at:
+        if "[Automatic request" in json.dumps(request.body["messages"][-1]):
+            return completions(self.writer)[PATH](request)
+        self.calls.append(request.body)
+        if len(self.calls) == self.kill_at:
             self.workers[-1].kill()
             return self.server.hang(request)
         return completions(self.model)[PATH](request)
@@ -67,7 +72,7 @@ class Job:
 
     def bills(self, key="session_input_tokens"):
         lines = map(json.loads, self.log.read_text().splitlines())
-        return [(e["step"], e[key]) for e in lines if e["operation"] == "usage"]
+        return [(e["step"], e[key]) for e in lines if e.get("purpose") == "reply"]
 
 
 @pytest.fixture
@@ -96,15 +101,15 @@ def test_four_workers_one_killed_mid_call_send_what_one_process_does(
     assert shared.work(f"--turns={TURNS}") == (-signal.SIGKILL, fatal - 1)
     assert shared.work(f"--turns={TURNS}") == (0, CALLS)
 
-    expected = alone.server.bodies(PATH)
-    assert shared.server.bodies(PATH) == [*expected[:fatal], *expected[fatal - 1 :]]
+    assert shared.calls == [*alone.calls[:fatal], *alone.calls[fatal - 1 :]]
+    assert "The pages so far are sound." in json.dumps(shared.calls[-1])
     assert not shared.model.refused
     stored = shared.stored(saver)
     assert shape(stored) == shape(alone.stored(saver))
     assert len(stored) == 2 * CALLS
     assert [m.content for m in stored if m.type == "tool"] == [read.func(n) for n in range(TURNS * PAGES)]
     assert shared.bills() == alone.bills()
-    assert shared.bills()[-1] == (CALLS, sum(shared.model.counts))
+    assert shared.bills()[-1] == (CALLS, sum(shared.model.counts) + sum(alone.writer.counts))
     assert shared.bills("thread_input_tokens") == shared.bills()
 
 
