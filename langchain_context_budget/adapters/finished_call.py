@@ -26,8 +26,6 @@ class FinishedCall:
     positions: Sequence[int | None]
     """Where each message stands in the stored conversation, from 0; None for one that we wrote."""
     shortened: Sequence[bool]
-    looked_up: Sequence[int]
-    """The positions of the stored messages that lookups quote."""
     history_length: int
     meter: MeterEvent
     usage: UsageEvent | None
@@ -61,7 +59,6 @@ def finished_call(call: Call, reply: BaseMessage | None) -> FinishedCall | None:
         message_tokens=prompt.placed(view, call.sent.message_tokens, frame),
         positions=positions,
         shortened=[position in view.shortened for position in positions],
-        looked_up=sorted(view.looked_up),
         history_length=len(prompt.history),
         meter=meters[-1],
         usage=next(replies, None),

@@ -3,13 +3,12 @@
 import re
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import lru_cache
-from threading import Thread
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from langchain_context_budget.core.background import in_background
 from langchain_context_budget.core.errors import ContextBudgetError
 from langchain_context_budget.core.request import Usage
 
@@ -95,16 +94,7 @@ def within(seconds: float, work: Callable[[float], _T]) -> _T:
     An HTTP timeout bounds each read, so a server that trickles its answer never meets it.
     """
     deadline = time.monotonic() + seconds
-    outcome: Future[_T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work(deadline))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    Thread(target=run, name="context-budget-count", daemon=True).start()
-    return outcome.result(seconds)
+    return in_background(lambda: work(deadline), "context-budget-count").result(seconds)
 
 
 def timed_out(error: BaseException) -> bool:

@@ -29,7 +29,7 @@ class Ranked:
         self._old, self._seen, self._spent = set(compaction.old), set[Item](), Counter[Step]()
         self._prerequisites = Prerequisites(candidates.renderer.history, candidates.journal.step_at, True)
         # What the pins and the recent steps need comes first, and may use the headroom too.
-        self._needed = self._unseen([*compaction.pinned, *compaction.recent[:1]], corrected=True)
+        self._needed = self._unseen([*compaction.pinned, *compaction.recent[:1]])
         self._groups: list[tuple[int, list[Item]]] = []
         self.tokens = self.needed = sum(map(self._cost, self._needed))
         for group in self._read(selection.keep):
@@ -49,11 +49,11 @@ class Ranked:
                 raise TypeError("a policy yields steps and passages")
             own = item if isinstance(item, Step) else item.part.passage(item.start, item.end)
             if own not in self._seen and self._candidates.step_of(own) in self._old:
-                yield self._unseen([own], corrected=True)
+                yield self._unseen([own])
 
-    def _unseen(self, items: Iterable[Item], corrected: bool) -> list[Item]:
+    def _unseen(self, items: Iterable[Item]) -> list[Item]:
         step_of = self._candidates.step_of
-        needed = [need for item in items for need in self._prerequisites.of(item, corrected)]
+        needed = [need for item in items for need in self._prerequisites.of(item, corrected=True)]
         for step in dict.fromkeys(step_of(item) for item in needed if isinstance(item, Passage)):
             needed += [
                 p
@@ -71,9 +71,7 @@ class Ranked:
         """What the item adds to that which is shown of its step already."""
         step, count = self._candidates.step_of(item), self._compaction.count
         cost = step.tokens + GAP_TOKENS
-        if (isinstance(item, Passage) and item.part.kind != "media") or (
-            isinstance(item, Passage) and not item.end
-        ):
+        if isinstance(item, Passage) and (item.part.kind != "media" or not item.end):
             part, start, end = item
             is_shown_anyway = part.kind == "argument" and len(part.text) <= HINT_CHARACTERS
             cost = (

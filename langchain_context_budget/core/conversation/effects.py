@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from langchain_context_budget.core.conversation import vocabulary as words
 from langchain_context_budget.core.conversation.exchanges import written_call
 from langchain_context_budget.core.conversation.history import History
+from langchain_context_budget.core.conversation.labels import outdated
 from langchain_context_budget.core.conversation.parts import argument_text, arguments_of, calls_of
 
 # A longer argument is content, such as a file's new text, and names nothing.
@@ -77,6 +78,10 @@ class LaterCalls:
     def repeated(self, call: Mapping[str, Any], position: int) -> int | None:
         """The result of the last call after this position that was the same call."""
         return self._after(position, [self.effect(call).key])
+
+    def remark(self, call: Mapping[str, Any], position: int) -> str | None:
+        """What a label says of this result, if a later call changed what it read or repeated it."""
+        return outdated(self.changed(call, position), self.repeated(call, position))
 
     def _after(self, position: int, keys: Iterable[object]) -> int | None:
         if position + 1 < self._read_from:

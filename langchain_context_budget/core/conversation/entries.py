@@ -9,7 +9,7 @@ from langchain_context_budget.core.conversation.exchanges import action_start, w
 from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.labels import NOT_RUN
 from langchain_context_budget.core.conversation.marks import quotes_user
-from langchain_context_budget.core.conversation.outcomes import SHORT_RESULT, body_of
+from langchain_context_budget.core.conversation.outcomes import SHORT_RESULT, body_of, has_failed
 from langchain_context_budget.core.conversation.parts import Part, calls_of
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.conversation.vocabulary import FAILURE
@@ -60,7 +60,7 @@ def entries_of(step: Step, history: History | None = None) -> list[Entry]:
             entries.append(_entry(step, parts, call))
         elif len(answered) == len(step.messages) - 1 > 0:
             position = answered[min(n, len(answered) - 1)]
-            entries.append(Entry(step, position, "tool", call["name"], "", call, _failed(step, position)))
+            entries.append(Entry(step, position, "tool", call["name"], "", call, has_failed(step, position)))
         else:
             entries.append(Entry(step, at, "tool", call["name"], NOT_RUN, call, failed=True))
     return sorted((entry for entry in entries if entry.text or entry.call), key=lambda entry: entry.position)
@@ -78,7 +78,7 @@ def _entry(step: Step, parts: list[Part], call: Mapping[str, Any] | None) -> Ent
         message.name or (call["name"] if role == "tool" else None),
         _bare(text[slice(*body_of(text))]),
         call,
-        _failed(step, position),
+        has_failed(step, position),
         any(part.kind == "media" for part in parts),
     )
 
@@ -87,8 +87,3 @@ def _bare(text: str) -> str:
     """A short result without the text blocks that an MCP server has wrapped it in."""
     inner = unwrapped(text) if len(text) < 4 * SHORT_RESULT else text
     return inner if isinstance(inner, str) and (inner is text or not FAILURE.search(text)) else text
-
-
-def _failed(step: Step, position: int) -> bool:
-    """LangChain marks a call that raised, or that a person rejected, in this way."""
-    return step.messages[step.positions.index(position)].__dict__.get("status") == "error"

@@ -19,15 +19,16 @@ _OPENING = re.compile(rf"(?:{words.ENVELOPE}\n){{0,6}}")
 _CLOSING = re.compile(rf"(?:\n{words.ENVELOPE}){{0,6}}\Z")
 
 
-def has_failed(step: Step, result: Part) -> bool:
+def has_failed(step: Step, position: int) -> bool:
     """Whether the message is marked as an error, as LangChain marks a call that raised or was rejected."""
-    return getattr(step.messages[step.positions.index(result.position)], "status", None) == "error"
+    return getattr(step.messages[step.positions.index(position)], "status", None) == "error"
 
 
 def outcome(step: Step, result: Part) -> list[Passage]:
     """A short result whole, else the lines that say how it ended, else an empty passage."""
     start, end = body_of(result.text)
-    found = [(start, end)] if end - start <= SHORT_RESULT else ending(result.text, has_failed(step, result))
+    is_short = end - start <= SHORT_RESULT
+    found = [(start, end)] if is_short else ending(result.text, has_failed(step, result.position))
     return [Passage(result, *offsets) for offsets in found or [(0, 0)]]
 
 

@@ -163,9 +163,7 @@ class Recall:
         entries = entries_of(step, self._history) if step.messages else []
         if entry := next((e for e in entries if e.position == position and e.call), None):
             assert entry.call
-            outdated = labels.outdated(
-                self._later.changed(entry.call, position), self._later.repeated(entry.call, position)
-            )
+            outdated = self._later.remark(entry.call, position)
             return labels.label(
                 position, labels.called(entry.call), "failed" * entry.failed, outdated, remark
             )

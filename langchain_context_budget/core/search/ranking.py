@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
+from langchain_context_budget.core.background import in_background
 from langchain_context_budget.core.conversation.parts import parts_of
 from langchain_context_budget.core.search.bm25 import Matches, Scores
 from langchain_context_budget.core.search.index import Index, Source
@@ -46,16 +48,8 @@ class Embedder:
         """Raises TimeoutError. The work then goes on, so that a later lookup finds its vectors cached."""
         if time.monotonic() < self._paused_until:
             raise TimeoutError
-        outcome: Future[Scores] = Future()
-
-        def work() -> None:
-            try:
-                outcome.set_result(self._compare(query, texts))
-            except Exception as error:
-                outcome.set_exception(error)
-
-        # Not an executor, whose threads would keep the process from exiting while a server hangs.
-        threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+        work = partial(copy_context().run, self._compare, query, texts)
+        outcome: Future[Scores] = in_background(work, "context-budget-embeddings")
         try:
             return outcome.result(WAIT_SECONDS)
         except TimeoutError:

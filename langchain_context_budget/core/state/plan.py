@@ -9,7 +9,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from langchain_context_budget.core.conversation.parts import Passage
+from langchain_context_budget.core.conversation.history import History
+from langchain_context_budget.core.conversation.parts import Passage, role_of
 from langchain_context_budget.core.state.notes import Note
 
 Count = Annotated[int, Field(ge=0, le=2**53)]
@@ -125,6 +126,12 @@ class Plan:
         """A step that is already there is replaced."""
         by_position = {step.position: step for step in (*self.kept, *kept)}
         return replace(self, kept=tuple(sorted(by_position.values())))
+
+    def lines_up_with(self, history: History) -> bool:
+        """Whether the history is long enough, and has no result where the plan has a step begin."""
+        starts = [*(kept.position for kept in self.kept), self.end]
+        is_within = max(self.end, self.made_at or 0) <= len(history)
+        return is_within and all(role_of(history[at]) != "tool" for at in starts if at < len(history))
 
     def detail(self, position: int) -> str:
         return self.details[position : position + 1] or Detail.FOLDED

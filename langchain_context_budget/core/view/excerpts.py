@@ -116,9 +116,7 @@ def _call(entry: Entry, parts: Sequence[Part], chosen: _Chosen, later: LaterCall
         lines += filter(None, [_quote(part, inside)])
     amount = ("in part" if lines else "result left out") if missing > 2 else "" if lines else "no output"
     author = entry.step.messages[0].name if entry.step.role == "ai" else None
-    outdated = labels.outdated(
-        later.changed(entry.call, entry.position), later.repeated(entry.call, entry.position)
-    )
+    outdated = later.remark(entry.call, entry.position)
     label = labels.label(
         entry.position, labels.called(entry.call, author), "failed" * entry.failed, amount, outdated
     )

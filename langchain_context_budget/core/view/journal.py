@@ -108,8 +108,8 @@ class Journal:
             )
         if call := entry.call:
             author = entry.step.messages[0].name if entry.step.role == "ai" else None
-            later = self.later.changed(call, entry.position), self.later.repeated(call, entry.position)
-            remarks = "failed" * entry.failed, remark or "no output" * (not text), labels.outdated(*later)
+            outdated = self.later.remark(call, entry.position)
+            remarks = "failed" * entry.failed, remark or "no output" * (not text), outdated
             label = labels.label(entry.position, labels.called(call, author, whole), *remarks)
         else:
             label = labels.label(entry.position, labels.speaker(entry.role, entry.name), remark)

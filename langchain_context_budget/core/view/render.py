@@ -102,10 +102,8 @@ class Renderer:
         return builder.finish(last)
 
     def _suits(self, plan: Plan) -> bool:
-        history, starts = self.history, [kept.position for kept in plan.kept] + [plan.end]
         is_ours = (plan.layout, plan.recall, plan.by_source) == (LAYOUT, self.recall, self.by_source)
-        fits = max(plan.end, plan.made_at or 0) <= len(history)
-        return is_ours and fits and all(role_of(history[n]) != "tool" for n in starts if n < len(history))
+        return is_ours and plan.lines_up_with(self.history)
 
     def _builder(self, start: Progress, journal: Journal | None = None) -> ViewBuilder:
         length = (start.view.plan and start.view.plan.made_at) or len(self.history)

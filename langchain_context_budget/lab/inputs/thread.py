@@ -9,11 +9,10 @@ from langchain_context_budget.adapters.capture.record import Omitted
 from langchain_context_budget.adapters.formats.usage import served_model
 from langchain_context_budget.adapters.models.targets import named_target
 from langchain_context_budget.core.conversation.history import History
-from langchain_context_budget.core.conversation.parts import calls_of, role_of
+from langchain_context_budget.core.conversation.parts import calls_of
 from langchain_context_budget.core.estimator.message_features import combined_digest, features_of
 from langchain_context_budget.core.recall.results import with_current_recalls
 from langchain_context_budget.core.state.notes import opened
-from langchain_context_budget.core.state.plan import Plan
 from langchain_context_budget.core.state.stamp import Stamp, read_stamp
 from langchain_context_budget.core.state.store import ReplyStore
 from langchain_context_budget.core.view.render import Renderer
@@ -74,7 +73,7 @@ def view_at(conversation: Conversation, position: int, stamp: Stamp) -> View | N
         if plan and view.plan != plan:
             # A message was rewritten, or the plan is of an older layout. The plan still says which messages
             # were shown.
-            return renderer.apply(plan) if _fits(plan, history) else None
+            return renderer.apply(plan) if plan.lines_up_with(history) else None
         if confirms(stamp, view):
             _worked[stamp.model] = name
             return view
@@ -105,9 +104,3 @@ def confirms_system(stamp: Stamp, conversation: Conversation) -> bool:
 
 def _digest(stamp: Stamp) -> int | None:
     return stamp.counted.messages if stamp.shown is None and stamp.counted else stamp.shown
-
-
-def _fits(plan: Plan, history: History) -> bool:
-    starts = [*(kept.position for kept in plan.kept), plan.end]
-    is_within = max(plan.end, plan.made_at or 0) <= len(history)
-    return is_within and all(role_of(history[at]) != "tool" for at in starts if at < len(history))

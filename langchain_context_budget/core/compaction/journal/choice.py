@@ -203,10 +203,10 @@ class Choice:
                 break
         return not missed
 
-    def _take_newest(self, entries: Sequence[Entry], detail: Detail, room: float, misfits: int = 0) -> None:
+    def _take_newest(self, entries: Sequence[Entry], detail: Detail, room: float) -> None:
         room = min(room, self._limit - self.tokens)
         if not self._take([entries], detail, room):
-            self._take(([entry] for entry in entries), detail, FALL_BACK * room, misfits)
+            self._take(([entry] for entry in entries), detail, FALL_BACK * room, misfits=0)
 
     def _take_digests(self) -> None:
         old, room = self._old, self._limit - self.tokens
