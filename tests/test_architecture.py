@@ -15,7 +15,7 @@ PACKAGE = Path(langchain_context_budget.__file__).parent
 LAYERS = ["core", "policies", "settings", "adapters", "middleware", "lab", "cli"]
 # The same holds inside core.
 CORE = [
-    "errors digests bisection request events prices",
+    "errors digests background bisection request events prices",
     "conversation results",
     "estimator",
     "state",
