@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from langchain_context_budget.adapters.delta_state import DeltaState as DeltaState
     from langchain_context_budget.adapters.telemetry.status import context_status as context_status
     from langchain_context_budget.adapters.telemetry.terminal import budget_bar as budget_bar
+    from langchain_context_budget.core.budget.exceeded import BudgetExceededError as BudgetExceededError
     from langchain_context_budget.core.compaction.asked import request_compaction as request_compaction
     from langchain_context_budget.core.conversation.marks import pin as pin
     from langchain_context_budget.core.conversation.marks import tag as tag
     from langchain_context_budget.core.conversation.marks import trimmable as trimmable
-    from langchain_context_budget.core.errors import BudgetExceededError as BudgetExceededError
     from langchain_context_budget.core.errors import ConfigurationError as ConfigurationError
     from langchain_context_budget.core.errors import ContextBudgetError as ContextBudgetError
     from langchain_context_budget.core.errors import InputError as InputError
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 # Names are imported on first use, so that the command line starts without LangGraph.
 _HOMES = {
-    "BudgetExceededError": "core.errors",
+    "BudgetExceededError": "core.budget.exceeded",
     "ConfigurationError": "core.errors",
     "ContextBudget": "middleware.openai_loop",
     "ContextBudgetError": "core.errors",

@@ -13,6 +13,7 @@ from langchain_core.messages import BaseMessage
 
 from langchain_context_budget.core.budget.call_limits import CallLimits, Learnt
 from langchain_context_budget.core.budget.exact import ExactCounts
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
 from langchain_context_budget.core.budget.limits import Limits
 from langchain_context_budget.core.budget.meter import Measurement, Meter
 from langchain_context_budget.core.budget.system_zone import check_system_zone
@@ -23,7 +24,7 @@ from langchain_context_budget.core.conversation.fingerprints import fingerprint
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
 from langchain_context_budget.core.conversation.parts import calls_of, parts_of
 from langchain_context_budget.core.digests import short_digest
-from langchain_context_budget.core.errors import BudgetExceededError, ConfigurationError, env_name
+from langchain_context_budget.core.errors import ConfigurationError, env_name
 from langchain_context_budget.core.estimator.message_features import combined_digest
 from langchain_context_budget.core.fitter import Fitter, MakeWriter
 from langchain_context_budget.core.prices import Prices

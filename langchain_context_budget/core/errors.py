@@ -14,12 +14,5 @@ class ConfigurationError(ContextBudgetError, ValueError):
     """A setting is missing, unreadable or at odds with another."""
 
 
-class BudgetExceededError(ContextBudgetError):
-    """A request cannot be made to fit.
-
-    It is not a `ContextOverflowError`, because other middleware answers that with a retry.
-    """
-
-
 class InputError(ContextBudgetError, ValueError):
     """A file or conversation that was handed in cannot be read."""

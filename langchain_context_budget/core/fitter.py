@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_context_budget.core.budget.call_limits import CallLimits
 from langchain_context_budget.core.budget.exact import ExactCounts
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
 from langchain_context_budget.core.budget.limits import Limits
 from langchain_context_budget.core.budget.meter import Measurement, Meter
 from langchain_context_budget.core.compaction.asked import Asked
@@ -21,7 +22,6 @@ from langchain_context_budget.core.compaction.required import fit_required
 from langchain_context_budget.core.compaction.working_size import WorkingSize, working_size
 from langchain_context_budget.core.config import Config
 from langchain_context_budget.core.conversation.steps import pinned
-from langchain_context_budget.core.errors import BudgetExceededError
 from langchain_context_budget.core.prompt.prompt import Prompt
 from langchain_context_budget.core.reporter import Reporter
 from langchain_context_budget.core.request import Request
@@ -100,7 +100,7 @@ class Fitter:
         is_asked: bool = False,
     ) -> CompactionResult:
         limits, request = self.limits.current, self.prompt.request(before.view)
-        previous = None if refused else previous_request(request, before, limits, self.state.last)
+        previous = None if refused else previous_request(request, before, self.meter, limits, self.state.last)
         writer = partial(self.make_writer, self.meter, limits, self.reporter, request, previous)
         candidates, plan = self._candidates(), before.view.plan
         notebook = Notebook(candidates, plan or self.notes, bool(plan), request.secrets[0])

@@ -21,7 +21,8 @@ from langsmith import tracing_context
 from langchain_context_budget.adapters.async_bridge import off_the_loop
 from langchain_context_budget.adapters.finished_call import finished_call
 from langchain_context_budget.adapters.telemetry.terminal import printable
-from langchain_context_budget.core.errors import BudgetExceededError, ConfigurationError
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
+from langchain_context_budget.core.errors import ConfigurationError
 from langchain_context_budget.core.request import Origin, Request, Target, tool_name
 from langchain_context_budget.middleware.runner import Runner
 from langchain_context_budget.middleware.running_call import intercept

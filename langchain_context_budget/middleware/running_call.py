@@ -18,9 +18,9 @@ from langchain_context_budget.adapters.models.runs import open_ledger
 from langchain_context_budget.adapters.models.tuning import refuses_stream_options, tuned
 from langchain_context_budget.adapters.providers.overflow import read_overflow
 from langchain_context_budget.adapters.telemetry.sinks import Sinks
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
 from langchain_context_budget.core.call import Call
 from langchain_context_budget.core.conversation.history import History
-from langchain_context_budget.core.errors import BudgetExceededError
 from langchain_context_budget.core.events import Event
 from langchain_context_budget.core.request import Origin, Overflow, Request, Target, Usage
 from langchain_context_budget.core.spend.caps import Caps, SpendLimitError

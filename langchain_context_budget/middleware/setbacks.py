@@ -4,8 +4,9 @@ from langchain_core.messages import AIMessage
 
 from langchain_context_budget.adapters.formats.usage import read_usage, was_cut_off, window_exhausted
 from langchain_context_budget.core.budget.call_limits import NO_ROOM_TO_REPLY
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
 from langchain_context_budget.core.call import Call
-from langchain_context_budget.core.errors import BudgetExceededError, env_name
+from langchain_context_budget.core.errors import env_name
 from langchain_context_budget.core.request import Overflow, Target
 
 # A reply has met a limit if it ends this near to it. Servers keep a few tokens back.

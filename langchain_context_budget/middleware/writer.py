@@ -88,4 +88,5 @@ def writer_for(
         previous.end if previous else 0,
         append if appends else None,
         may_ask=not request.by_source,
+        follow_up_room=previous.room if previous else 0,
     )

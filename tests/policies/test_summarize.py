@@ -94,6 +94,18 @@ def test_they_are_asked_for_on_the_cached_prefix():
     assert all(tools == agent.model.tools_seen[0] for tools in agent.model.tools_for_notes)
 
 
+def test_a_request_for_notes_fits_however_long_the_calls_that_it_names():
+    def script():
+        for n in range(40):
+            call = calling(n, words=110)
+            call.tool_calls[0]["args"] |= {"a": "9f/3a-1", "b": "7c/2e-5", "c": "4d/8b-6"}
+            yield call
+
+    for window in range(3_000, 3_300, 50):
+        (agent := noting([*script()], window=window)).run()
+        assert agent.model.asked_for_notes and not agent.model.refused
+
+
 def records(n):
     return json.dumps(
         [{"id": 20 * n + k, "note": "The same for all of these, at some length."} for k in range(20)]

@@ -137,14 +137,14 @@ def named_target(name: str, provider: str = "", output_cap: int | None = None) -
 
 
 def _profile_limits(provider: str, profile: object) -> tuple[int | None, int | None]:
-    """The most input that the model takes, and its window where that is larger."""
+    """The most input that the model takes, and its window if the profile covers output too."""
     limit = _first_size(("max_input_tokens",), profile)
     if not (limit and (output := _first_size(("max_output_tokens",), profile))):
         return limit, None
     if provider == "google_genai":
         return limit, limit + output
     known = _OPENAI_LIMITS if provider == "openai" else ()
-    return next((pair for pair in known if limit in pair), (limit, None))
+    return next((pair for pair in known if limit in pair), (limit, limit))
 
 
 @lru_cache(maxsize=128)

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple, Self
 
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
 from langchain_context_budget.core.budget.limits import DEFAULT_BUFFER_SHARE, Limits, SizeSettings, least
 from langchain_context_budget.core.budget.meter import Measurement, Meter
-from langchain_context_budget.core.errors import BudgetExceededError, ConfigurationError, env_name
+from langchain_context_budget.core.errors import ConfigurationError, env_name
 from langchain_context_budget.core.request import Overflow, Target
 from langchain_context_budget.core.state.stamp import Stamp
 
@@ -145,11 +146,18 @@ class CallLimits:
             raise BudgetExceededError(NO_ROOM_TO_REPLY.format(tokens=had))
         return starved
 
+    def _own_window(self) -> int | None:
+        """What input and output share by the profile, which the `input_limit` setting overrules."""
+        sizes, target = self._sizes, self._target
+        if sizes.input_limit or not target.profile_limit:
+            return None
+        # A bare input limit may be the whole window, unless the user's window has room for a reply on top.
+        agrees = sizes.resolve(self.window, None, None).budget <= target.profile_limit
+        return target.profile_window or (None if agrees else target.profile_limit)
+
     def _within(self, learnt: Learnt) -> Limits:
         sizes, target = self._sizes, self._target
-        # Input and output share the model's own window too. The `input_limit` setting overrules a profile.
-        own = None if sizes.input_limit else target.profile_window or target.profile_limit
-        window = least(learnt.window, own, self.window) or self.window
+        window = least(learnt.window, self._own_window(), self.window) or self.window
         input_limit = least(sizes.input_limit or target.profile_limit, learnt.input_limit)
         cap, usual = target.output_cap, int(window * DEFAULT_BUFFER_SHARE)
         reserved = min(cap or 0, usual) if target.cap_is_default else cap

@@ -189,7 +189,9 @@ class Meter:
         if combined_digest(view.digests[:length]) == messages:
             # The stamp stores one digest of all the counted messages. It matches, so these are they.
             self._counted_messages = view.digests[:length]
-            if length < len(view.messages) and role_of(view.messages[length]) == "ai":
+            # A reply that is shortened is no longer what the server counted as output.
+            is_whole = length < len(view.messages) and view.positions[length] not in view.shortened
+            if is_whole and role_of(view.messages[length]) == "ai":
                 self._reply = Features(view.digests[length], vectors[length])
             shared = shared + vectors[:length].sum(axis=0)
         else:

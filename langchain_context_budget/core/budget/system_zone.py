@@ -1,8 +1,9 @@
 """Refuses a request whose system prompt and tools are too large, once any documents have given way."""
 
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
 from langchain_context_budget.core.budget.limits import Limits
 from langchain_context_budget.core.budget.meter import Measurement
-from langchain_context_budget.core.errors import BudgetExceededError, env_name
+from langchain_context_budget.core.errors import env_name
 from langchain_context_budget.core.request import Request, tool_name
 
 _MANY_TOOLS = (

@@ -9,6 +9,7 @@ from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
 from langchain_context_budget.core.budget.meter import RECENT_SHARE, Measurement
 from langchain_context_budget.core.compaction.candidates import Candidates
 from langchain_context_budget.core.compaction.directives import directives
@@ -19,7 +20,7 @@ from langchain_context_budget.core.compaction.policy import Compaction, Compacti
 from langchain_context_budget.core.compaction.ranking import Ranked
 from langchain_context_budget.core.compaction.required import Cuttable, fit_required
 from langchain_context_budget.core.conversation.steps import Step, pinned
-from langchain_context_budget.core.errors import BudgetExceededError, env_name
+from langchain_context_budget.core.errors import env_name
 from langchain_context_budget.core.state.plan import Plan, ShownStep
 
 FALLBACK = "excerpts"
@@ -139,7 +140,13 @@ class Compactor:
             )
 
         target = base.measured.total + max(base.room, total) * (1 + TOLERANCE)
-        return self.candidates.fit(draft, total, base.measured, target)[1]
+        if (measured := self.candidates.fit(draft, total, base.measured, target)[1]) is base.measured:
+            # No journal fits beside this step. The notes are paid for, and a later plan can show them.
+            notes = notebook.notes
+            return self.candidates.measure(
+                replace(base.plan, notes=notes, hidden_notes=len(notes), owed=notebook.owed)
+            )
+        return measured
 
     def _ranking(
         self, base: _Base, compaction: Compaction, selection: Selection, _: Plan | None

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
 from langchain_context_budget.core.budget.meter import Measurement
 from langchain_context_budget.core.compaction.candidates import Candidates
 from langchain_context_budget.core.compaction.compactor import CompactionResult
 from langchain_context_budget.core.conversation.parts import Passage, with_texts
 from langchain_context_budget.core.conversation.steps import Step
-from langchain_context_budget.core.errors import BudgetExceededError
 from langchain_context_budget.core.state.plan import Form, Plan, ShownStep
 
 

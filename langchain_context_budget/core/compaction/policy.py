@@ -28,6 +28,8 @@ class Writer:
     """As `follow_up`, after the system prompt and these messages. Both give no text for a tool call."""
     may_ask: bool = True
     """False where `ask` would take messages past later middleware, such as a redactor."""
+    follow_up_room: int = 0
+    """The most tokens that an instruction to `follow_up` may have."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

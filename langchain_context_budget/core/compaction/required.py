@@ -1,16 +1,20 @@
 """The least that every request shows: the pinned steps and the newest one, cut only if they must be."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from itertools import accumulate
 
 from langchain_core.messages import HumanMessage
 
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
 from langchain_context_budget.core.budget.meter import Measurement, Meter
 from langchain_context_budget.core.compaction.candidates import Candidates
 from langchain_context_budget.core.compaction.documents import truncate_documents_first
 from langchain_context_budget.core.conversation.parts import Part, blocks_of, calls_of
 from langchain_context_budget.core.conversation.steps import Step
-from langchain_context_budget.core.errors import BudgetExceededError, env_name
+from langchain_context_budget.core.errors import env_name
 from langchain_context_budget.core.state.plan import Detail, Form, Plan, ShownStep
 from langchain_context_budget.core.view.excerpts import digested
 
@@ -19,6 +23,8 @@ from langchain_context_budget.core.view.excerpts import digested
 MEMORY_SHARE = 0.35
 # Pins that are cut anyway take only this share of their room, so that the cut lasts for some calls.
 CUT_PINS_SHARE = 0.64
+# What the journal takes for a stretch of steps when it only says what they held.
+LEAST_JOURNAL_TOKENS = 140
 
 
 class Cuttable:
@@ -52,14 +58,33 @@ class Cuttable:
 
 
 def fit_required(candidates: Candidates, pins: Sequence[Step]) -> tuple[Plan, Measurement]:
-    newest, limits = candidates.steps[-1], candidates.limits
-    pins = [step for step in pins if step is not newest]
-    draft = Plan().plus(candidates.kept([*pins, newest]))
-    if not (measured := candidates.measure(draft)).exceeded_limit(limits):
+    """Leaves room to account for the steps in between, unless the required ones could then not be sent."""
+    steps, limits = candidates.steps, candidates.limits
+    pins = [step for step in pins if step is not steps[-1]]
+    ends = [steps[0].position, *(step.end for step in pins)]
+    gaps = sum(end < step.position for end, step in zip(ends, [*pins, steps[-1]], strict=True))
+    (tighter := copy(candidates)).limits = replace(
+        limits, input_limit=max(limits.budget - gaps * LEAST_JOURNAL_TOKENS, 1)
+    )
+    draft = Plan().plus(candidates.kept([*pins, steps[-1]]))
+    if not (measured := candidates.measure(draft)).exceeded_limit(tighter.limits) or (
+        gaps and candidates.fits(_folded(draft, candidates))
+    ):
         return draft, measured
+    with suppress(BudgetExceededError):
+        return _cut(tighter, draft, pins)
+    return _cut(candidates, draft, pins) if measured.exceeded_limit(limits) else (draft, measured)
+
+
+def _folded(draft: Plan, candidates: Candidates) -> Plan:
+    return replace(draft, details=Detail.FOLDED * candidates.journal.length)
+
+
+def _cut(candidates: Candidates, draft: Plan, pins: Sequence[Step]) -> tuple[Plan, Measurement]:
+    newest, limits = candidates.steps[-1], candidates.limits
     last = Cuttable([newest], candidates)
     if not candidates.fits(draft.plus(last.within(0))):
-        if len(calls_of(newest.messages[0])) > 1 and (listed := _as_journal(candidates, pins)):
+        if len(calls_of(newest.messages[0])) > 1 and (listed := _as_journal(candidates, pins, last)):
             return listed
         draft = _cut_pins(candidates, draft, Cuttable(pins, candidates), last)
     if (allowance := last.most(draft)) < last.tokens:
@@ -78,11 +103,20 @@ def fit_required(candidates: Candidates, pins: Sequence[Step]) -> tuple[Plan, Me
     return cut, measured
 
 
-def _as_journal(candidates: Candidates, pins: Sequence[Step]) -> tuple[Plan, Measurement] | None:
-    """Hundreds of parallel calls may not fit even with empty results, and then the journal takes them."""
-    draft = Plan(details=Detail.FOLDED * candidates.journal.length).plus(candidates.kept(pins))
-    measured = candidates.measure(draft)
-    return None if measured.exceeded_limit(candidates.limits) else (draft, measured)
+def _as_journal(
+    candidates: Candidates, pins: Sequence[Step], last: Cuttable
+) -> tuple[Plan, Measurement] | None:
+    """Parallel calls may not fit even with empty results, and then the journal takes them.
+
+    None if the pins have to be cut either way, and the calls then fit as they are.
+    """
+    draft = _folded(Plan().plus(candidates.kept(pins)), candidates)
+    if not candidates.fits(draft):
+        cut = Cuttable(pins, candidates)
+        if candidates.fits(Plan().plus([*cut.within(0), *last.within(0)])):
+            return None
+        draft = _cut_pins(candidates, draft, cut, Cuttable([], candidates))
+    return draft, candidates.measure(draft)
 
 
 def _cut_pins(candidates: Candidates, draft: Plan, pins: Cuttable, last: Cuttable) -> Plan:

@@ -62,6 +62,11 @@ class View:
             self.stacked, self._unstacked = np.concatenate([self.stacked, self._unstacked]), []
         return self.stacked
 
+    def until(self, end: int) -> "View":
+        """The messages before this index, for measuring."""
+        columns = self.messages[:end], self.positions[:end], self.digests[:end], self.is_result[:end]
+        return View(self.plan, *columns, self.shortened, stacked=self.vectors()[:end])
+
     def copy(self, messages: list[BaseMessage]) -> "View":
         """A view that can be extended without touching this one."""
         return View(

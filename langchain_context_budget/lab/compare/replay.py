@@ -11,8 +11,8 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from langchain_context_budget.adapters.models.targets import named_target
 from langchain_context_budget.adapters.telemetry.sinks import Sinks
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
 from langchain_context_budget.core.compaction.policy import Policy
-from langchain_context_budget.core.errors import BudgetExceededError
 from langchain_context_budget.core.events import CompactionEvent, Event, UsageEvent
 from langchain_context_budget.core.request import Request, Usage
 from langchain_context_budget.core.state.stamp import stamped

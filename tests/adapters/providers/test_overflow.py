@@ -3,7 +3,7 @@ import pytest
 from langchain_core.exceptions import ContextOverflowError, ModelRateLimitError
 
 from langchain_context_budget.adapters.providers.overflow import read_overflow
-from langchain_context_budget.core.errors import BudgetExceededError
+from langchain_context_budget.core.budget.exceeded import BudgetExceededError
 from langchain_context_budget.core.request import Overflow
 from tests.support.wire import clients
 from tests.support.wire.loopback import event_stream

@@ -42,6 +42,14 @@ def test_a_profile_bounds_a_larger_window_unless_an_input_limit_is_set():
     assert budget(model, window=400_000, response_buffer=2_000, input_limit="300k") == 300_000
 
 
+def test_a_window_that_adds_the_replys_room_to_a_profiles_input_limit_is_not_cut_by_it_again():
+    sizes = {"window": 400_000, "response_buffer": 128_000}
+    assert budget(ScriptedModel(profile={"max_input_tokens": 272_000}), **sizes) == 272_000
+    # A profile that also gives the output describes the whole window.
+    whole = {"max_input_tokens": 272_000, "max_output_tokens": 128_000}
+    assert budget(ScriptedModel(profile=whole), **sizes) == 144_000
+
+
 def test_an_unknown_window_is_never_guessed():
     with pytest.raises(ConfigurationError, match=r"window of 'scripted' is unknown.*CONTEXT_BUDGET_WINDOW"):
         budget(ScriptedModel())

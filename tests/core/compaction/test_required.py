@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from langchain.agents.middleware import ModelRetryMiddleware, wrap_model_call
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import StructuredTool
@@ -139,6 +140,28 @@ def test_schemas_that_fill_the_window_are_refused_before_sending():
         agent.run()
     assert isinstance(caught.value, ContextBudgetError) and not isinstance(caught.value, ContextOverflowError)
     assert not agent.model.requests and not agent.model.refused
+
+
+def test_retry_middleware_does_not_turn_a_refusal_into_the_reply():
+    agent = rig(system=text(4_000), outer=[ModelRetryMiddleware(initial_delay=0)])
+    with pytest.raises(BudgetExceededError):
+        agent.run()
+    assert len(agent.events.of("refusal")) == 1
+
+
+@pytest.mark.parametrize("inner", [[], [wrap_model_call(lambda request, send: send(request))]])
+def test_a_result_that_only_just_fits_leaves_room_to_account_for_older_steps(inner):
+    for words in range(990, 1_060, 10):
+        stored = (agent := rig([*reading_script(6), calling(9, words=words)], inner=inner)).run()
+        assert unaccounted(stored[:-1], agent.model.requests[-1]) == []
+
+
+def test_parallel_calls_that_do_not_fit_go_to_the_journal_beside_a_task_that_must_be_cut():
+    pages = range(60)
+    stored = [HumanMessage(text(2_500)), calling(*pages), *(result(page, 20) for page in pages)]
+    assert_valid(request := rig().send(stored))
+    assert request[0].text.startswith(text(2_500)[:500])
+    assert unaccounted(stored, request) == []
 
 
 def test_a_system_prompt_over_its_zone_is_an_error_not_a_trim():

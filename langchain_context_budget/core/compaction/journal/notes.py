@@ -1,17 +1,17 @@
 """Asks a model for notes on what is about to leave the request, where no digest keeps it."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, takewhile
 from math import inf
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
+from langchain_context_budget.core.budget.meter import Measurement
 from langchain_context_budget.core.compaction.candidates import Candidates
 from langchain_context_budget.core.compaction.journal.choice import Choice
 from langchain_context_budget.core.compaction.policy import Writer
-from langchain_context_budget.core.compaction.previous import INSTRUCTION_TOKENS
 from langchain_context_budget.core.compaction.required import Cuttable
 from langchain_context_budget.core.conversation import labels
 from langchain_context_budget.core.conversation.entries import Entry
@@ -20,6 +20,7 @@ from langchain_context_budget.core.conversation.parts import calls_of
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.state.notes import Note, sealed
 from langchain_context_budget.core.state.plan import Detail, Plan
+from langchain_context_budget.core.view.view import View
 
 AUTOMATIC = "[Automatic request, not from the user] "
 TAKE = (
@@ -47,8 +48,10 @@ BATCH_SHARE = 0.7
 MOST_BATCHES, MOST_OWED = 6, 4
 # About what a call and its result take when both are cut as short as they can be.
 CUT_CALL_TOKENS = 80
-# More calls than this are named by the first and the last.
-NAMED_CALLS = 9
+# Ways to name what leaves, fullest first: up to so many calls one by one, in so many characters each.
+NAMINGS = ((9, 60), (2, 60), (2, 24))
+# An instruction is new text, which the estimate can put too low by this factor.
+INSTRUCTION_MARGIN = 1.15
 # A note is asked to use at most one word for this many characters of the text that it covers.
 CHARACTERS_A_WORD = 45
 # A note takes the place of one token of digests for so many characters that it covers besides.
@@ -101,12 +104,13 @@ class Notebook:
             entry for entry in wanted if entry.position < writer.follow_up_end and choice.was_held(entry)
         ]
         try:
-            if fresh and writer.follow_up and not self.error:
-                merges = self._are_shown and self._are_full()
-                text = writer.follow_up(AUTOMATIC + self._task(fresh, writer.follow_up_end, focus, merges))
+            merges, end = self._are_shown and self._are_full(), writer.follow_up_end
+            task = self._task(fresh, end, focus, merges, writer.follow_up_room) if fresh else None
+            if task and writer.follow_up and not self.error:
+                text = writer.follow_up(AUTOMATIC + task)
                 # A model that answers with a tool call gives no text, and is asked again without its tools.
                 if text or not writer.may_ask:
-                    self._add(text, fresh, writer.follow_up_end, merges)
+                    self._add(text, fresh, end, merges)
                 else:
                     writer = replace(writer, append=None)
             for _ in range(MOST_BATCHES):
@@ -118,18 +122,17 @@ class Notebook:
                 if sent > self._room / 2 or self.error:
                     break
                 merges = self._are_full() and self._size(self.notes) < writer.budget / 3
-                messages, batch = self._batch(rest, pins, writer, self.notes if merges else ())
-                meter = self._candidates.meter
-                if (
-                    not batch
-                    or meter.fixed_cost() + meter.cost(messages) + INSTRUCTION_TOKENS > writer.budget
-                ):
+                measured, batch = self._batch(rest, pins, writer, self.notes if merges else ())
+                end, room = (
+                    batch[-1].step.end if batch else 0,
+                    writer.budget - measured.total,
+                )
+                if not (task := self._task(batch, end, focus, merges, room, False) if batch else None):
                     # Where no call may be made up, a journal needs the whole step to carry it.
                     self._asked.update(entry.position for entry in batch)
                     continue
-                task = self._task(batch, end := batch[-1].step.end, focus, merges, shows_notes=False)
-                self._add(self._ask(writer, messages, task), batch, end, merges)
-                sent += meter.cost(messages)
+                self._add(self._ask(writer, measured.view.messages, task), batch, end, merges)
+                sent += measured.total - measured.fixed
         except Exception as error:
             self.error = error
         choice.give_up(entry for entry in gaps if entry.position in self._asked)
@@ -170,28 +173,25 @@ class Notebook:
         return choice.gaps(wanted, start, min(slight, MERGED_SHARE * self._share))
 
     def _task(
-        self, entries: Sequence[Entry], end: int, focus: str, merges: bool, shows_notes: bool = True
-    ) -> str:
-        calls = [labels.brief(labels.called(entry.call), 60) for entry in entries if entry.call]
-        said = [json.dumps(labels.brief(e.text, 60), ensure_ascii=False) for e in entries if not e.call]
-        named = ", ".join(calls) if len(calls) <= NAMED_CALLS else f"from {calls[0]} through {calls[-1]}"
-        # Give the count and name the last result, since a model easily stops one result early.
-        last = ", up to and including the very last result above" * (
-            entries[-1].position + 1 == end and bool(entries[-1].call)
-        )
-        what = [f"{len(calls)} tool result{'s' * (len(calls) > 1)} ({named}){last}"] if calls else []
-        whose = (
-            "what was said" if any(e.role == "human" and not e.call for e in entries) else "your own words"
-        )
-        stretch = f"from {said[0]} through {said[-1]}" if len(said) > 1 else f"in {''.join(said)}"
-        what += [f"{whose} {stretch}"] if said else []
+        self,
+        entries: Sequence[Entry],
+        end: int,
+        focus: str,
+        merges: bool,
+        room: int,
+        shows_notes: bool = True,
+    ) -> str | None:
+        """The request for notes, naming what leaves as fully as `room` allows. None if no form fits."""
         focus = focus and f" Above all keep: {json.dumps(focus, ensure_ascii=False)}."
         enough = sum(len(entry.text) for entry in entries) / CHARACTERS_A_WORD
         words = self._words(MERGED_SHARE, inf) if merges else self._words(ONE_SHARE, enough)
         stays = STAYS[bool(self.notes) and shows_notes and not merges]
-        return TAKE.format(
-            stays=stays, what=", and ".join([*what, *[EARLIER_NOTES] * merges]), focus=focus, words=words
-        )
+        for most_calls, characters in NAMINGS:
+            what = ", and ".join([*_named(entries, end, most_calls, characters), *[EARLIER_NOTES] * merges])
+            task = TAKE.format(stays=stays, what=what, focus=focus, words=words)
+            if self._candidates.meter.cost([HumanMessage(AUTOMATIC + task)]) * INSTRUCTION_MARGIN <= room:
+                return task
+        return None
 
     def _words(self, share: float, enough: float) -> int:
         # Notes that run into the output limit are lost.
@@ -220,10 +220,10 @@ class Notebook:
 
     def _batch(
         self, entries: Sequence[Entry], pins: Sequence[Step], writer: Writer, notes: tuple[Note, ...]
-    ) -> tuple[list[BaseMessage], list[Entry]]:
+    ) -> tuple[Measurement, list[Entry]]:
         """A conversation of the task and the newest of these entries' steps that fit, and those entries."""
         candidates, end = self._candidates, entries[-1].step.end
-        room = BATCH_SHARE * (writer.budget - candidates.meter.fixed_cost() - self._size(notes))
+        room = BATCH_SHARE * (writer.budget - candidates.meter.measure(View()).total - self._size(notes))
         steps: list[Step] = []
         task = Cuttable([step for step in pins if step.role == "human" and step.end < end], candidates)
         left = room - min(task.tokens, room / 4)
@@ -257,7 +257,7 @@ class Notebook:
         )
         plan = plan.plus([*task.within(room / 4), *candidates.kept(kept), *cut])
         earlier = replace(candidates.renderer, history=History(candidates.renderer.history.until(end)))
-        return earlier.apply(plan).messages, batch
+        return candidates.meter.measure(earlier.apply(plan)), batch
 
     def _ask(self, writer: Writer, messages: Sequence[BaseMessage], task: str) -> str:
         if writer.append and ((text := writer.append(messages, AUTOMATIC + task)) or not writer.may_ask):
@@ -265,3 +265,19 @@ class Notebook:
         # JSON, because no text inside it can close the frame.
         said = [[m.type, m.text, *(labels.called(call) for call in calls_of(m))] for m in messages]
         return writer.ask([SystemMessage(AS_DATA + task), HumanMessage(json.dumps(said, ensure_ascii=False))])
+
+
+def _named(entries: Sequence[Entry], end: int, most_calls: int, characters: int) -> Iterator[str]:
+    """Tells the writer which results and which words are meant, since it sees no references."""
+    if calls := [labels.brief(labels.called(entry.call), characters) for entry in entries if entry.call]:
+        named = ", ".join(calls) if len(calls) <= most_calls else f"from {calls[0]} through {calls[-1]}"
+        # Give the count and name the last result, since a model easily stops one result early.
+        is_last = entries[-1].position + 1 == end and bool(entries[-1].call)
+        last = ", up to and including the very last result above" * is_last
+        yield f"{len(calls)} tool result{'s' * (len(calls) > 1)} ({named}){last}"
+    if talk := [entry for entry in entries if not entry.call]:
+        first, final = (
+            json.dumps(labels.brief(talk[n].text, characters), ensure_ascii=False) for n in (0, -1)
+        )
+        whose = "what was said" if any(entry.role == "human" for entry in talk) else "your own words"
+        yield f"{whose} from {first} through {final}" if len(talk) > 1 else f"{whose} in {first}"
