@@ -100,7 +100,8 @@ class Choice:
         changed = (e.position for e in self._old.entries if self._detail(e) != self._old.was(e))
         same = min(next(changed, previous.end), previous.end) if previous.details else 0
         breaks = sorted(at for at in {*previous.breaks, previous.end} if 0 < at <= same)
-        return replace(plan, breaks=tuple(breaks) if len(breaks) <= MOST_BREAKS else ())
+        # A journal that lists nothing has no room for more messages, and nothing in them worth caching.
+        return replace(plan, breaks=tuple(breaks) if self._details and len(breaks) <= MOST_BREAKS else ())
 
     def needing_notes(self, is_due: Callable[[Entry], bool]) -> Iterator[Entry]:
         """Newest first, the entries whose substance the request will not hold in any form."""
