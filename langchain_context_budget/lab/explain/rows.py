@@ -57,7 +57,10 @@ def _sent(session: Session, call: CallSummary) -> list[tuple[Item, int]]:
 
 def _last_seen_whole(session: Session) -> dict[int | None, tuple[Item, int]]:
     known: dict[int | None, tuple[Item, int]] = {}
-    for call in session.calls:
+    # The last request of a run holds all that the others do.
+    last_calls = {run[-1][0] for _, run in session.runs()}
+    for number, call in enumerate(session.calls, 1):
         known |= {item.position: (item, item.tokens) for item in call.omitted.unsent} if call.omitted else {}
-        known |= {item.position: (item, size) for item, size in _sent(session, call) if not item.shortened}
+        sent = _sent(session, call) if number in last_calls else []
+        known |= {item.position: (item, size) for item, size in sent if not item.shortened}
     return known

@@ -11,6 +11,7 @@ from langchain_context_budget.lab.inputs.event_log import call_from, cut_off_not
 from langchain_context_budget.lab.inputs.left_out import FAILED
 from langchain_context_budget.lab.inputs.session import (
     Contents,
+    Listing,
     Session,
     by_category,
     session_name,
@@ -36,8 +37,9 @@ def session_from_capture(file: Path) -> Session:
         tokens = metered * call.tokens / (metered.sum() or 1)
         reused = sum(item.cache == "reused" for item in items)
         contents = Contents(
-            rows=session.rows_of(items),
-            sizes=tokens,
+            Listing(session.rows_of(items), tokens, np.zeros(len(items), np.intp)),
+            length=len(items),
+            scales=[1],
             reused=reused,
             prefix=session.last_tokens(reused),
             resent=float(tokens[[item.stable for item in items]].sum()),

@@ -22,6 +22,7 @@ from langchain_context_budget.lab.inputs.session import (
     UNKNOWN,
     CallSummary,
     Contents,
+    Listing,
     Session,
     apportion,
 )
@@ -55,8 +56,10 @@ def session_from_conversation(conversation: Conversation) -> Session:
     running = np.cumsum(
         [np.r_[0, tokens * [i.category == name for i in items]] for name in CATEGORIES], axis=1
     )
+    groups = np.zeros(len(items), np.intp)
     if shift:
-        rows, tokens = np.r_[len(items), rows], np.r_[0, tokens]
+        # What was not saved is a first item of size 1, which each call scales by itself.
+        rows, tokens, groups = np.r_[len(items), rows], np.r_[1, tokens], np.r_[1, groups]
         items.append(unrecorded_item(max(unrecorded for unrecorded, _ in fits), "system"))
         session.notes.append(
             "The server's counts exceed the saved messages, probably by a system prompt or tools that "
@@ -64,7 +67,7 @@ def session_from_conversation(conversation: Conversation) -> Session:
         )
     session.shrunk = sum(scale < 0.95 for _, scale in fits) if recorded.counts else 0
 
-    reused, prefix = 0, 0.0
+    listing, reused, prefix = Listing(rows, tokens, groups), 0, 0.0
     for step, (position, usage) in enumerate(recorded.usages.items(), 1):
         (unrecorded, scale), end = fits[step - 1], opening + position
         sizes = running[:, end] * scale + [unrecorded * (name == "system") for name in CATEGORIES]
@@ -79,9 +82,7 @@ def session_from_conversation(conversation: Conversation) -> Session:
                 reported=bool(usage),
                 error=recorded.errors.get(position),
                 compacted=conversation.compacted and step == 1,
-                contents=Contents(
-                    rows[:shown], tokens[:shown], reused, prefix, prefix, scale, unrecorded if shift else None
-                ),
+                contents=Contents(listing, shown, (scale, unrecorded), reused, prefix, prefix),
             )
         )
         reused, prefix = shown, total

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Literal, get_args
 
 import numpy as np
@@ -20,30 +21,43 @@ UNKNOWN = "unknown"
 """The only category of a call that has a count but no messages."""
 
 
-@dataclass(frozen=True, slots=True)
-class Contents:
-    """The items of one request."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Listing:
+    """The items of a run of requests, each of which extends the one before.
+
+    The requests share it, since a list for each would grow with the square of the calls.
+    """
 
     rows: NDArray[np.intp]
     """Indexes into `Session.items`."""
     sizes: NDArray[np.float64]
+    groups: NDArray[np.intp]
+    """For each item, which of a request's `scales` applies to it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Contents:
+    """The items of one request, which are the first `length` of a listing."""
+
+    listing: Listing
+    length: int
+    scales: Sequence[float]
+    """The factors that fit the listing's sizes to this call's count."""
     reused: int
-    """How many of them open the previous request too."""
+    """How many of the items open the previous request too."""
     resent: float
     """Tokens of those that the previous request held anywhere."""
     prefix: float
     """Tokens of the `reused` items as the previous request had them, which is what a server can cache."""
-    scale: float = 1
-    unrecorded: float | None = None
-    """The calls of a conversation share one array of `sizes`. These two fit it to this call's count: a
-    factor, and the tokens of the first item, which stands for whatever was not saved."""
+
+    @property
+    def rows(self) -> NDArray[np.intp]:
+        return self.listing.rows[: self.length]
 
     @property
     def tokens(self) -> NDArray[np.float64]:
-        tokens = self.sizes * self.scale
-        if self.unrecorded is not None:
-            tokens[0] = self.unrecorded
-        return tokens
+        groups = self.listing.groups[: self.length]
+        return self.listing.sizes[: self.length] * np.array(self.scales, np.float64)[groups]
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +118,11 @@ class Session:
     def lineage(self) -> tuple[str, str]:
         """The same for `NAME#1`, `NAME#2` and so on, into which another program's compactions split a log."""
         return self.folder, re.sub(r"#\d+$", "", self.name)
+
+    def runs(self) -> Iterator[tuple[Listing, list[tuple[int, Contents]]]]:
+        """Each listing with the requests that share it, under their calls' numbers from 1."""
+        requests = ((number, call.contents) for number, call in enumerate(self.calls, 1) if call.contents)
+        return ((listing, [*run]) for listing, run in groupby(requests, lambda pair: pair[1].listing))
 
     def last_tokens(self, items: int) -> float:
         """Of that many opening items of the latest call."""

@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 from langchain_core.messages import AIMessage, BaseMessage
+from numpy.typing import NDArray
 
 from langchain_context_budget.adapters.capture.items import called_tools
 from langchain_context_budget.adapters.capture.record import Item
@@ -30,7 +31,14 @@ from langchain_context_budget.lab.inputs.conversation_session import (
 )
 from langchain_context_budget.lab.inputs.fetches import Refetches
 from langchain_context_budget.lab.inputs.left_out import LeftOut
-from langchain_context_budget.lab.inputs.session import CallSummary, Contents, Session, apportion, by_category
+from langchain_context_budget.lab.inputs.session import (
+    CATEGORIES,
+    CallSummary,
+    Contents,
+    Listing,
+    Session,
+    apportion,
+)
 from langchain_context_budget.lab.inputs.thread import OLDER_PLAN, omitted_in, stamps_of, view_at
 from langchain_context_budget.lab.wording import counted
 
@@ -131,46 +139,63 @@ class _Requests:
         ]
         for item in items:
             item.repeat_of = None if item.repeat_of is None else item.repeat_of + len(missing)
-        self._items, self._opening = [*missing, *items], len(missing) + len(fixed)
-        self._sizes = np.array([1.0] * len(missing) + sizes)
+        items, self._opening = [*missing, *items], len(missing) + len(fixed)
         self._stored, self._rules = conversation.messages, rules
         self._omitted = omitted_in(conversation, view)
-        self._rows = session.rows_of(self._items)
+        self._whole = set(view.positions) - view.shortened
+        self._reached = np.maximum.accumulate([-1 if at is None else at for at in view.positions])
         # The meter counts tool output that arrives as a user message as history.
-        self._metered = np.array(
-            ["history" if item.authority == "user" else item.category for item in self._items]
+        metered = [CATEGORIES.index("history" if i.authority == "user" else i.category) for i in items]
+        self._listing = Listing(
+            session.rows_of(items), np.array([1.0] * len(missing) + sizes), np.array(metered, np.intp)
         )
+        self._identities = [item.identity for item in items]
+        added = np.zeros((len(items) + 1, len(CATEGORIES), len(CATEGORIES)))
+        shown = [CATEGORIES.index(item.category) for item in items]
+        added[np.arange(1, len(added)), metered, shown] = self._listing.sizes
+        self._running = added.cumsum(axis=0)
+        """The size of each prefix, by the meter's category and then by the report's."""
+        self._held: set[str] = set()
+        """The identities of the previous request's items."""
 
     def itemise(self, call: CallSummary, position: int) -> CallSummary:
-        later = (n for n, at in enumerate(self._view.positions) if at is not None and at >= position)
-        end = self._opening + next(later, len(self._view.positions))
-        rows, tokens = self._rows[:end], self._sizes[:end].copy()
-        for category, size in call.categories.items():
-            own = self._metered[:end] == category
-            tokens[own] *= size / (tokens[own].sum() or 1)
-        before = self._session.calls[-1].contents if self._session.calls else None
-        old, new = (
-            [self._session.items[row].identity for row in one]
-            for one in (before.rows if before else (), rows)
-        )
-        reused = next(
-            (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), end)
-        )
-        scale = tokens[self._opening :].sum() / (self._sizes[self._opening : end].sum() or 1)
-        held = set(old)
-        resent = float(tokens[[key in held for key in new]].sum())
-        contents = Contents(rows, tokens, reused, resent, self._session.last_tokens(reused))
+        """Takes the calls in order, and reads only the items that each one adds."""
+        end = self._opening + int(np.searchsorted(self._reached, position))
+        sizes = self._running[end].sum(axis=1)
+        scales = np.array([call.categories[name] for name in CATEGORIES]) / np.where(sizes, sizes, 1)
+        conversation = sizes - self._running[self._opening].sum(axis=1)
+        scale = float(scales @ conversation / (conversation.sum() or 1))
         return replace(
             call,
-            categories=by_category(self._items[:end], tokens, call.tokens),
-            contents=contents,
+            categories=apportion((scales @ self._running[end]).tolist(), call.tokens),
+            contents=self._contents(end, scales),
             omitted=self._omitted.model_copy(update={"unsent": self._unsent(position, scale)}),
         )
+
+    def _contents(self, end: int, scales: NDArray[np.float64]) -> Contents:
+        session, listing, identities = self._session, self._listing, self._identities
+        before = session.calls[-1].contents if session.calls else None
+        if before and before.listing is listing:
+            start = reused = before.length
+            prefix = float(self._running[reused].sum(axis=1) @ np.array(before.scales))
+        else:
+            old = [session.items[row].identity for row in (before.rows if before else ())]
+            pairs = enumerate(zip(old, identities[:end], strict=False))
+            reused = next((n for n, (a, b) in pairs if a != b), min(len(old), end))
+            start, prefix, self._held = 0, session.last_tokens(reused), set(old)
+        again = [n for n in range(start, end) if identities[n] in self._held]
+        resent = (
+            self._running[start].sum(axis=1) @ scales + listing.sizes[again] @ scales[listing.groups[again]]
+        )
+        if not start:
+            self._held.clear()
+        self._held.update(identities[start:end])
+        return Contents(listing, end, scales.tolist(), reused, float(resent), prefix)
 
     def _unsent(self, position: int, scale: float) -> list[Item]:
         """The messages since the previous call that this one did not send whole, at their whole size."""
         start = next((n for n in reversed(range(position)) if isinstance(self._stored[n], AIMessage)), 0)
-        if not (cut := set(range(start, position)) - (set(self._view.positions) - self._view.shortened)):
+        if not (cut := set(range(start, position)) - self._whole):
             return []
         new = self._stored[start:position]
         sizes = [scale * float(features_of(message, self._rules).vector @ self._weights) for message in new]

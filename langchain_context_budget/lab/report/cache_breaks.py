@@ -27,7 +27,7 @@ class CacheBreak:
 def breaks_in(session: Session) -> Iterator[CacheBreak]:
     for number, (previous, call) in enumerate(pairwise(session.calls), 2):
         before, now = previous.contents, call.contents
-        if before is None or now is None or now.reused >= len(before.rows):
+        if before is None or now is None or now.reused >= before.length:
             continue
         old, new = ([session.items[row] for row in one.rows[now.reused :]] for one in (before, now))
         in_history = old[0].category not in ("system", "tools")

@@ -28,7 +28,7 @@ class ItemTotal:
     session: Session
     item: Item
     tokens: float
-    """In the first call that sent it."""
+    """In the first call that sent it, or its mean if it had no size there."""
     first_call: int
     sent: float
     """Over all calls."""
@@ -46,35 +46,24 @@ class ItemTotal:
 
 
 def totals_of(session: Session) -> list[ItemTotal]:
-    if session.kind == "conversation":
-        return _prefix_totals(session)
     size = len(session.items)
     first, steps, sent, calls = np.zeros(size), np.zeros(size, int), np.zeros(size), np.zeros(size, int)
-    for number, call in reversed(list(enumerate(session.calls, 1))):
-        if contents := call.contents:
-            first[contents.rows], steps[contents.rows] = contents.tokens, number
-            sent += np.bincount(contents.rows, contents.tokens, size)
-            calls[contents.rows] += 1
+    # Backwards, so that an item ends up with the size and the number of its first call.
+    for listing, run in reversed([*session.runs()]):
+        ends, scales = [one.length for _, one in run], np.array([one.scales for _, one in run])
+        rows, sizes, groups = listing.rows[: ends[-1]], listing.sizes[: ends[-1]], listing.groups[: ends[-1]]
+        # An item is in every request of the run from the first that is long enough to hold it.
+        since = np.searchsorted(ends, np.arange(len(rows)), side="right")
+        totals, counts = sizes * np.cumsum(scales[::-1], axis=0)[::-1][since, groups], len(run) - since
+        opening = sizes * scales[since, groups]
+        first[rows] = np.where(opening, opening, totals / counts)
+        steps[rows] = np.array([number for number, _ in run])[since]
+        np.add.at(sent, rows, totals)
+        calls[rows] += counts
     return [
         ItemTotal(session, item, float(first[row]), int(steps[row]), float(sent[row]), int(calls[row]))
         for row, item in enumerate(session.items)
         if calls[row]
-    ]
-
-
-def _prefix_totals(session: Session) -> list[ItemTotal]:
-    """The same in linear time, where each request is a prefix of the last."""
-    requests = [call.contents for call in session.calls if call.contents]
-    last, ends = requests[-1], [len(one.rows) for one in requests]
-    firsts = np.searchsorted(ends, np.arange(len(last.rows)), side="right")
-    scales = np.array([one.scale for one in requests])
-    first, sent = last.sizes * scales[firsts], last.sizes * np.cumsum(scales[::-1])[::-1][firsts]
-    if last.unrecorded is not None:
-        unrecorded = [one.unrecorded or 0 for one in requests]
-        first[0], sent[0] = next(filter(None, unrecorded)), sum(unrecorded)
-    return [
-        ItemTotal(session, session.items[row], float(size), int(at) + 1, float(total), len(ends) - int(at))
-        for row, size, at, total in sorted(zip(last.rows, first, firsts, sent, strict=True))
     ]
 
 

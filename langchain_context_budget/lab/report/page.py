@@ -9,8 +9,6 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from langchain_context_budget.adapters.capture.folder import Folder
 from langchain_context_budget.adapters.capture.record import Item
 from langchain_context_budget.adapters.telemetry.terminal import printable
@@ -20,6 +18,7 @@ from langchain_context_budget.core.state.stamp import Compacted
 from langchain_context_budget.lab.html import chart_text, render_page
 from langchain_context_budget.lab.inputs import CATEGORIES, Session
 from langchain_context_budget.lab.inputs.documents import only_value
+from langchain_context_budget.lab.inputs.session import Listing
 from langchain_context_budget.lab.report.build import Report, Summary, by_folder
 from langchain_context_budget.lab.report.cache_breaks import breaks_in
 from langchain_context_budget.lab.report.figures import before_and_after, scope_of, session_rows, side_by_side
@@ -69,7 +68,7 @@ def _printable(record: object, names: str) -> dict[str, Any]:
 
 
 def _session(session: Session) -> dict[str, Any]:
-    """A conversation's calls are all prefixes of its last, so each is given by its length alone."""
+    listings = {listing: number for number, (listing, _) in enumerate(session.runs())}
     causes = {found.call: found.cause for found in breaks_in(session)}
     calls: list[dict[str, Any]] = []
     omissions: list[dict[str, Any]] = []
@@ -91,27 +90,29 @@ def _session(session: Session) -> dict[str, Any]:
         if cause := causes.get(number):
             shown |= {"cause": printable(cause), "hover": chart_text(cause)}
         if contents := call.contents:
-            prefix = round(contents.prefix)
-            shown |= {"length": len(contents.rows), "reused": contents.reused, "prefix": prefix}
-            if session.kind != "conversation":
-                shown |= {
-                    "rows": contents.rows.tolist(),
-                    "tokens": np.rint(contents.tokens).astype(int).tolist(),
-                }
-            else:
-                shown |= {"scale": contents.scale, "unrecorded": contents.unrecorded}
-                if call is session.calls[-1]:
-                    shown |= {"rows": contents.rows.tolist(), "tokens": contents.sizes.round(2).tolist()}
+            shown |= {
+                "listing": listings[contents.listing],
+                "length": contents.length,
+                "scales": contents.scales,
+                "reused": contents.reused,
+                "prefix": round(contents.prefix),
+            }
         calls.append(shown)
     items = [_item(item, session.kind == "capture") for item in session.items]
     return _printable(session, "name kind") | {
         "label": chart_text(session.name),
         "calls": calls,
         "items": items,
+        "listings": [*map(_listing, listings)],
         "omissions": omissions,
         "written": _notes(session, {note["digest"] for one in omissions for note in one["notes"]}),
         "quoted_name": shlex.quote(printable(session.name)),
     }
+
+
+def _listing(listing: Listing) -> dict[str, Any]:
+    shown = {"rows": listing.rows.tolist(), "sizes": listing.sizes.round(2).tolist()}
+    return shown | ({"groups": listing.groups.tolist()} if listing.groups.any() else {})
 
 
 def _notes(session: Session, digests: set[str | None]) -> dict[str, list[str]]:

@@ -14,27 +14,30 @@ const describeCompaction = (one) =>
   + `${number(one.messages_before)} to ${number(one.messages_after)} messages. `
   + `Policy: ${policyOf(one)}. Reason: ${one.reason}.`;
 
-// The calls of a saved conversation share the last one's sizes, which each scales to its own count.
-function sentItems({ calls, items }, call) {
-  const { rows, tokens } = call.rows ? call : calls.at(-1);
-  const size = (place) => Math.round((place ? null : call.unrecorded) ?? tokens[place] * (call.scale ?? 1));
+// Calls that extend one another share a listing, whose sizes each scales to its own count.
+function sentItems({ listings, items }, call) {
+  if (call?.listing === undefined) return [];
+  const { rows, sizes, groups } = listings[call.listing];
+  const size = (place) => Math.round(sizes[place] * call.scales[groups?.[place] ?? 0]);
   return rows.slice(0, call.length).map((row, place) => ({ ...items[row], row, place, tokens: size(place) }));
 }
 
 // Each stored message as it was last seen, with its whole size if any call so far has recorded that.
-function storedMessages({ calls, items }, index) {
+function storedMessages(session, index) {
   const known = [];
-  for (const call of calls.slice(0, index + 1).filter(({ stored }) => stored !== undefined)) {
+  const calls = session.calls.slice(0, index + 1).filter(({ stored }) => stored !== undefined);
+  calls.forEach((call, at) => {
     // A subagent that is called again starts anew, and a fork drops the history's end.
     known.length = call.step === 1 ? 0 : Math.min(known.length, call.stored);
     for (const item of call.unsent ?? []) known[item.position] = { item, whole: item.tokens };
-    call.rows?.forEach((row, place) => {
-      const item = items[row];
-      if (item.position === null) return;
-      if (!item.shortened) known[item.position] = { item, whole: call.tokens[place] };
-      else known[item.position] ??= { item };
-    });
-  }
+    // The next call holds all of this one if they share a listing.
+    if (calls[at + 1]?.listing === call.listing) return;
+    for (const item of sentItems(session, call).filter(({ position }) => position !== null)) {
+      const stored = session.items[item.row];
+      if (!item.shortened) known[item.position] = { item: stored, whole: item.tokens };
+      else known[item.position] ??= { item: stored };
+    }
+  });
   return known;
 }
 
@@ -112,14 +115,14 @@ function describeFates(session, items, compaction) {
   ].filter(Boolean).join(" ");
 }
 
-function itemRow(session, index, item) {
+function itemRow(session, index, item, previousRows) {
   const swatch = element("span", "swatch");
   swatch.style.background = item.category === undefined ? "var(--idle)" : colour(item.category);
   const name = element("span", "", swatch, item.name);
   if (item.digest) name.title = `content/${item.digest}`;
   const isSent = item.place !== undefined;
   const cache = !isSent ? "" : item.place < session.calls[index].reused ? "reused"
-    : session.calls[index - 1]?.rows?.includes(item.row) ? "forfeited" : "new";
+    : previousRows.has(item.row) ? "forfeited" : "new";
   const repeats = element("span", "", isSent && item.repeated >= 0.05 ? `${Math.round(item.repeated * 100)}%` : "");
   if (repeats.textContent && item.holder !== null) repeats.title = `Chiefly from ${session.items[item.holder].name}`;
   const { fate, before, after, source, type, authority } = item;
@@ -183,7 +186,8 @@ function showCall(session, index, marked) {
     piece.title = `${item.name}: ${number(item.tokens)}`;
     return piece;
   }));
-  const rows = shown.map((item) => itemRow(session, index, item));
+  const previousRows = new Set(sentItems(session, calls[index - 1]).map((item) => item.row));
+  const rows = shown.map((item) => itemRow(session, index, item, previousRows));
   setRows(byId("items"), rows);
   const found = rows[shown.findIndex(({ name }) => name === marked)];
   if (found) {
