@@ -8,12 +8,12 @@ from langchain_context_budget.adapters.capture.fates import shown_notes
 from langchain_context_budget.core.errors import InputError
 from langchain_context_budget.core.state.short_form import STAMP_FORMAT
 from langchain_context_budget.core.state.stamp import Stamp
-from langchain_context_budget.lab.explain.doubts import NO_RECORD, doubt_of
 from langchain_context_budget.lab.explain.explanation import Explanation, ModelNotes
 from langchain_context_budget.lab.explain.find import Trail, holds
 from langchain_context_budget.lab.explain.remedies import compactions_of
 from langchain_context_budget.lab.explain.rows import rows_of
 from langchain_context_budget.lab.inputs import Conversation, load_conversations, load_thread
+from langchain_context_budget.lab.inputs.doubts import NO_RECORD, doubt_of
 from langchain_context_budget.lab.inputs.thread import confirms_system, stamps_of, view_at
 from langchain_context_budget.lab.inputs.thread_session import session_from_thread
 from langchain_context_budget.lab.wording import counted, listed

@@ -15,9 +15,9 @@ from langchain_context_budget.core.conversation.marks import PIN_KEY
 from langchain_context_budget.core.conversation.parts import parts_of, role_of
 from langchain_context_budget.core.state.stamp import Stamp
 from langchain_context_budget.core.view.view import View
-from langchain_context_budget.lab.explain.doubts import NO_RECORD, Doubt, doubt_of, has_sealed_notes
 from langchain_context_budget.lab.explain.remedies import Loss
 from langchain_context_budget.lab.inputs import Conversation
+from langchain_context_budget.lab.inputs.doubts import NO_RECORD, Doubt, doubt_of, has_sealed_notes
 from langchain_context_budget.lab.inputs.thread import confirms_system, omitted_in, view_at
 from langchain_context_budget.lab.wording import listed
 

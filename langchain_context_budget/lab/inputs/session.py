@@ -78,6 +78,8 @@ class CallSummary:
     stored: int | None = None
     """How many messages the conversation held, sent or not, where the source tells."""
     omitted: Omitted | None = None
+    doubt: str | None = None
+    """Why `contents`, rebuilt from a stored thread, may not be what was sent. It ends a sentence."""
 
     @property
     def opens(self) -> bool:

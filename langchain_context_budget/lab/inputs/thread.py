@@ -1,6 +1,9 @@
 """What the stamps on a stored thread's replies tell of the requests that were sent."""
 
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import accumulate
 
 from langchain_core.messages import AIMessage
 
@@ -19,10 +22,6 @@ from langchain_context_budget.core.view.render import Renderer
 from langchain_context_budget.core.view.view import View
 from langchain_context_budget.lab.inputs.conversation import Conversation
 
-OLDER_PLAN = (
-    "An older release made a plan of this thread. It tells which passages were shown, but that release's "
-    "labels cannot be rebuilt, so today's stand in for them, and an edit to the history would go unnoticed."
-)
 # A gateway may answer under another name than the client's. One name for each set of rules and media rates.
 _FAMILIES = (
     "",
@@ -48,10 +47,13 @@ def stamps_of(conversation: Conversation) -> dict[int, Stamp]:
     return {position: stamp for position in own if (stamp := read_stamp(store.at(position)))}
 
 
-def view_at(conversation: Conversation, position: int, stamp: Stamp) -> View | None:
+def view_at(
+    conversation: Conversation, position: int, stamp: Stamp, earlier: Stamp | None = None
+) -> View | None:
     """The request that the reply at this position answered, made from the messages as they are stored.
 
     Only `confirms` tells whether their text is what was sent. None if messages have come or gone since.
+    An `earlier` call under the same plan can still tell the provider's rules after a later message is edited.
     """
     messages, reply = conversation.messages, conversation.messages[position]
     plan = ReplyStore(History(messages[: position + 1])).load(stamp.model, stamp.basis).plan
@@ -74,13 +76,24 @@ def view_at(conversation: Conversation, position: int, stamp: Stamp) -> View | N
             # A message was rewritten, or the plan is of an older layout. The plan still says which messages
             # were shown.
             return renderer.apply(plan) if plan.lines_up_with(history) else None
-        if confirms(stamp, view):
+        if confirms(stamp, view) or (earlier and confirms(earlier, next(views_before(view, [earlier.seen])))):
             _worked[stamp.model] = name
             return view
         found = found or view
         if _digest(stamp) is None:
             break
     return found
+
+
+def views_before(view: View, positions: Iterable[int]) -> Iterator[View]:
+    """The requests that the replies at these positions answered, each a prefix of this view.
+
+    They have only the plan, the messages and their digests.
+    """
+    reached = [*accumulate((-1 if at is None else at for at in view.positions), max)]
+    for position in positions:
+        end = bisect_left(reached, position)
+        yield View(view.plan, view.messages[:end], digests=view.digests[:end])
 
 
 def omitted_in(conversation: Conversation, view: View) -> Omitted:

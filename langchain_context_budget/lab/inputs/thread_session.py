@@ -18,7 +18,6 @@ from langchain_context_budget.core.estimator.calibration import Calibration
 from langchain_context_budget.core.estimator.message_features import features_of, schema_features
 from langchain_context_budget.core.recall.repeats import fetches
 from langchain_context_budget.core.request import Request, Usage
-from langchain_context_budget.core.state.plan import LAYOUT
 from langchain_context_budget.core.state.stamp import Stamp
 from langchain_context_budget.core.view.view import View
 from langchain_context_budget.lab.inputs.conversation import Conversation
@@ -29,6 +28,7 @@ from langchain_context_budget.lab.inputs.conversation_session import (
     total_of,
     unrecorded_item,
 )
+from langchain_context_budget.lab.inputs.doubts import NO_RECORD, doubt_of
 from langchain_context_budget.lab.inputs.fetches import Refetches
 from langchain_context_budget.lab.inputs.left_out import LeftOut
 from langchain_context_budget.lab.inputs.session import (
@@ -39,7 +39,7 @@ from langchain_context_budget.lab.inputs.session import (
     Session,
     apportion,
 )
-from langchain_context_budget.lab.inputs.thread import OLDER_PLAN, omitted_in, stamps_of, view_at
+from langchain_context_budget.lab.inputs.thread import omitted_in, stamps_of, view_at, views_before
 from langchain_context_budget.lab.wording import counted
 
 _NOTE = (
@@ -60,22 +60,30 @@ def session_from_thread(conversation: Conversation) -> Session:
     session = Session(conversation.name, "thread", conversation.folder, notes=[*conversation.notes, _NOTE])
     session.left_out.update(conversation.left_out)
     if earlier and earlier.calls:
-        session.calls, session.items, session.called = earlier.calls, earlier.items, earlier.called
+        session.calls = [replace(call, doubt=NO_RECORD.brief) for call in earlier.calls]
+        session.items, session.called = earlier.items, earlier.called
     session.recorded_cost = stamps[max(stamps)].totals.cost
     plans: dict[str, str | None] = {}
+    planning = [stamp for stamp in stamps.values() if stamp.plan]
     # Under one plan each request extends the last, so only the longest is rebuilt.
     for (basis, plan, _), group in groupby(stamps, lambda at: _shown_by(stamps[at])):
         positions = list(group)
-        view = view_at(conversation, positions[-1], stamps[positions[-1]])
+        view = view_at(conversation, positions[-1], stamps[positions[-1]], stamps[positions[0]])
         sent = _Requests(conversation, view, stamps[positions[-1]], session) if view else None
-        if view and view.plan and view.plan.layout < LAYOUT and OLDER_PLAN not in session.notes:
-            session.notes.append(OLDER_PLAN)
-        for position in positions:
-            reply = cast(AIMessage, messages[position])
-            call = _call(reply, stamps[position], new_plan=plan not in (None, plans.get(basis)))
-            session.calls.append(sent.itemise(call, position) if sent else call)
+        prefixes, step, doubt = views_before(view or View(), positions), None, None
+        for position, prefix in zip(positions, prefixes, strict=True):
+            reply, stamp = cast(AIMessage, messages[position]), stamps[position]
+            call = _call(reply, stamp, new_plan=plan not in (None, plans.get(basis)))
+            if sent:
+                # Each call is checked, since the later ones may have been sent a message as it was edited.
+                # The further replies of a paused turn carry the digest of its first request.
+                doubt = doubt if stamp.step == step else doubt_of(stamp, prefix, planning)
+                call = replace(
+                    sent.itemise(call, position, len(prefix.messages)), doubt=doubt.brief if doubt else None
+                )
+            session.calls.append(call)
             session.called.update(called_tools(reply))
-            plans[basis] = plan
+            plans[basis], step = plan, stamp.step
     _count_fetches(session, messages)
     if changed := sum(call.contents is None for call in session.calls):
         session.notes.append(
@@ -126,7 +134,7 @@ class _Requests:
     """The requests under one plan, each of which is a prefix of this view."""
 
     def __init__(self, conversation: Conversation, view: View, stamp: Stamp, session: Session) -> None:
-        rules, self._view, self._session = named_target(conversation.model or "").rules, view, session
+        rules, self._session = named_target(conversation.model or "").rules, session
         weights = self._weights = (stamp.learnt() or Calibration.prior()).weights
         fixed = [float(schema_features(tool).vector @ weights) for tool in conversation.tools]
         fixed += [float(features_of(message, rules).vector @ weights) for message in conversation.system]
@@ -143,7 +151,6 @@ class _Requests:
         self._stored, self._rules = conversation.messages, rules
         self._omitted = omitted_in(conversation, view)
         self._whole = set(view.positions) - view.shortened
-        self._reached = np.maximum.accumulate([-1 if at is None else at for at in view.positions])
         # The meter counts tool output that arrives as a user message as history.
         metered = [CATEGORIES.index("history" if i.authority == "user" else i.category) for i in items]
         self._listing = Listing(
@@ -158,9 +165,9 @@ class _Requests:
         self._held: set[str] = set()
         """The identities of the previous request's items."""
 
-    def itemise(self, call: CallSummary, position: int) -> CallSummary:
+    def itemise(self, call: CallSummary, position: int, messages: int) -> CallSummary:
         """Takes the calls in order, and reads only the items that each one adds."""
-        end = self._opening + int(np.searchsorted(self._reached, position))
+        end = self._opening + messages
         sizes = self._running[end].sum(axis=1)
         scales = np.array([call.categories[name] for name in CATEGORIES]) / np.where(sizes, sizes, 1)
         conversation = sizes - self._running[self._opening].sum(axis=1)

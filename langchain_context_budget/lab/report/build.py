@@ -145,6 +145,7 @@ def _calls(session: Session) -> list[dict[str, Any]]:
             "estimate_error": call.error,
             "budget": call.budget,
             "compacted": call.compacted,
+            "unconfirmed": call.doubt,
             "stable_prefix": round(call.contents.prefix) if call.contents else None,
             "cache_read": call.usage.cache_read_tokens,
         }

@@ -49,6 +49,13 @@ def notes_of(
             f"Only the server's counts are known of {counted(unknown, 'call')}, which are in the totals as "
             "`unknown`: spans without content, rewound or aborted replies, or requests for summaries."
         )
+    doubts = Counter(call.doubt for session in sessions for call in session.calls if call.doubt)
+    for doubt, calls in doubts.items():
+        yield (
+            f"Unconfirmed on {calls:,} of {counted(baselines.calls, 'call')}: the items are rebuilt from the "
+            f"messages as they are stored now, but {doubt}. So the split by item and source may be "
+            "wrong. Recorded totals stand. `context-budget explain` tells more of any one call."
+        )
     if shrunk := sum(session.shrunk for session in sessions):
         yield (
             f"On {counted(shrunk, 'call')} the server counted less than the history holds, as happens when "

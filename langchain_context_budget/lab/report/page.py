@@ -79,6 +79,8 @@ def _session(session: Session) -> dict[str, Any]:
             "cached": call.usage.cache_read_tokens,
             "compactions": list(map(_compaction, call.compactions)),
         } | _printable(call, "step budget compacted reported")
+        if call.doubt:
+            shown["doubt"] = call.doubt
         if call.stored is not None:
             shown["stored"] = call.stored
         if omitted := call.omitted:

@@ -4,6 +4,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_context_budget.lab.inputs import load_sessions, load_thread
 from langchain_context_budget.lab.inputs.thread import stamps_of, view_at
+from langchain_context_budget.lab.report import build_report
 from tests.support.agents import config, rig
 from tests.support.captures import capturing
 from tests.support.conversations import history, reading_script, shape, text
@@ -77,3 +78,44 @@ def test_a_thread_that_was_edited_keeps_its_totals_and_invents_no_items():
     assert [call.tokens for call in session.calls] == agent.model.counts
     assert not any(call.contents for call in session.calls)
     assert "has changed since 15 calls" in session.notes[-1]
+
+
+def unconfirmed(source):
+    """The steps that the report doubts, and what its notes say of them."""
+    report = build_report(source).to_dict()
+    steps = [call["step"] for call in report["sessions"][0]["calls"] if call["unconfirmed"]]
+    return steps, " ".join(note for note in report["overall"]["notes"] if note.startswith("Unconfirmed"))
+
+
+def edited(stored, position):
+    return [m.model_copy(update={"content": "Edited."}) if n == position else m for n, m in enumerate(stored)]
+
+
+@pytest.mark.parametrize("policy", ["summarize", "excerpts", "sliding_window", "mask_tool_results"])
+def test_every_call_of_an_untouched_thread_is_confirmed(policy):
+    agent = rig(reading_script(14), checkpointer=InMemorySaver(), policy=policy)
+    agent.run()
+    agent.run("What did page 2 say about item_7412?")
+    assert unconfirmed(agent.agent.get_state(config())) == ([], "")
+
+
+def test_the_calls_that_were_sent_a_message_before_its_edit_are_counted():
+    steps, note = unconfirmed(edited(rig(reading_script(4)).run(), 4))
+    assert steps == [3, 4, 5]
+    assert "on 3 of 5 calls" in note and "what was sent differs from what is stored" in note
+
+
+def test_an_edit_shows_even_though_later_calls_were_sent_it():
+    agent = rig(reading_script(2))
+    stored = agent.run([*edited(agent.run(), 2), HumanMessage("Go on.")])
+    assert unconfirmed(stored)[0] == [2, 3]
+
+
+def test_an_edit_under_a_plan_is_counted():
+    agent = rig(reading_script(14), policy="excerpts")
+    assert unconfirmed(edited(agent.run(), 0))[0] == [*range(1, 16)]
+
+
+def test_notes_that_cannot_be_opened_are_not_taken_for_an_edit():
+    note = unconfirmed(rig(reading_script(14), checkpointer=InMemorySaver()).run())[1]
+    assert "the notes cannot be opened" in note and "differs" not in note

@@ -488,3 +488,13 @@ def test_largest_items_rank_by_tokens_sent_and_link_to_their_call(page, open_rep
     is_at(page, "Call 2 of 7")
     expect(page.locator("#items [aria-current]")).to_contain_text("message 3,")
     expect(page.locator("#items [aria-current]")).to_be_in_viewport()
+
+
+@pytest.mark.browser
+def test_a_call_whose_message_was_edited_since_says_so(page, open_report):
+    stored = rig(reading_script(2)).run()
+    stored[4] = stored[4].model_copy(update={"content": "Edited."})
+    open_report("", stored)
+    assert "differs from what is stored" in page.locator("#call-fates").text_content()
+    page.locator("#earlier").click()
+    assert "Unconfirmed" not in page.locator("#call-fates").text_content()

@@ -173,7 +173,8 @@ function showCall(session, index, marked) {
   const start = calls.findLastIndex(({ step }, at) => at <= index && step === 1);
   const compaction = calls.slice(Math.max(start, 0), index + 1).flatMap((one) => one.compactions).at(-1);
   const items = call.length === undefined ? null : itemsOf(session, index, compaction);
-  byId("call-fates").textContent = describeFates(session, items, compaction);
+  const doubt = call.doubt ? `Unconfirmed: these items are rebuilt from the stored messages, but ${call.doubt}. ` : "";
+  byId("call-fates").textContent = doubt + describeFates(session, items, compaction);
   fill(byId("call-forms"), Object.entries(MEANINGS).filter(([form]) => items?.some(({ fate }) => fate === form))
     .map(([form, meaning]) => element("li", "", `${form}: ${meaning}`)));
   showNotes(session, call);

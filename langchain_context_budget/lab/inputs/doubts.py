@@ -8,7 +8,7 @@ from langchain_context_budget.core.state.plan import LAYOUT
 from langchain_context_budget.core.state.short_form import STAMP_FORMAT
 from langchain_context_budget.core.state.stamp import Stamp
 from langchain_context_budget.core.view.view import View
-from langchain_context_budget.lab.inputs.thread import OLDER_PLAN, confirms
+from langchain_context_budget.lab.inputs.thread import confirms
 
 _CAPTURE = "A capture with content shows what was sent."
 
@@ -26,7 +26,12 @@ NO_RECORD = Doubt(
     f"This reply has no record of a budget, so the whole history is taken to have been sent. {_CAPTURE}",
     True,
 )
-OLDER = Doubt("an older release made the plan", OLDER_PLAN, True)
+OLDER = Doubt(
+    "an older release made the plan",
+    "An older release made a plan of this thread. It tells which passages were shown, but that release's "
+    "labels cannot be rebuilt, so today's stand in for them, and an edit to the history would go unnoticed.",
+    True,
+)
 NO_DIGEST = Doubt(
     "the reply has no digest of the request",
     "The reply has no digest of its request, so an edit or a redaction would go unnoticed. Older releases "
