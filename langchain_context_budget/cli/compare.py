@@ -49,10 +49,10 @@ def compare(
     """Replay conversations through several policies and windows, and recommend one.
 
     It reads OpenAI, Anthropic and LangChain messages, as JSON or JSON Lines,
-    and calls no model. It recommends by fit and cost, which is all that a replay
-    can tell. With --base-url and --model it also asks that model
-    for its next action at sampled calls, under each policy and under the whole
-    history, once you have confirmed the number of calls and tokens.
+    and calls no model. Of the policies that fit every call it prefers summarize,
+    then excerpts, then the cheapest. With --base-url and --model it also asks that
+    model for its next action at sampled calls, under each policy and under the
+    whole history, once you have confirmed the number of calls and tokens.
     """
     import json
 

@@ -5,7 +5,7 @@ from math import floor
 from typing import NamedTuple
 
 from langchain_context_budget.core.errors import env_name
-from langchain_context_budget.lab.compare.recommend import FEW_COMPACTIONS
+from langchain_context_budget.lab.compare.recommend import FEW_COMPACTIONS, JOURNALS
 from langchain_context_budget.lab.compare.results import UNTRIMMED, Results, Row, spelt
 from langchain_context_budget.lab.wording import counted
 
@@ -14,7 +14,7 @@ LIMITS_TITLE = "What a replay can and cannot tell"
 LIMITS = (
     "It can tell whether every call fits, what the input costs, and how often the cache breaks.",
     "It cannot tell whether the agent would finish its task. The recorded replies stay the same whatever a "
-    "policy hides, so no recall, re-read or mistake follows from it.",
+    "policy hides, so no recall, re-read or mistake follows from it, and none is in the cost.",
     "Names, quotes and answerable questions only say which exact words a request still has. That predicts "
     "little, and gives no credit for notes or recall, so they do not enter the recommendation.",
 )
@@ -22,6 +22,10 @@ BENCHMARK = {
     "To see whether your model finishes tasks under each policy, run the task benchmark from a clone of this "
     "library's repository": ["uv run python -m benchmarks.tasks --model PROVIDER:NAME"]
 }
+RANKING = (
+    "Among the policies that fit every call, the order is fixed: "
+    f"{', then '.join(JOURNALS)}, then the cheapest."
+)
 SAVING_TITLE = "Compacting earlier"
 CACHE_EFFECT = (
     "Fewer tokens can cost more: a trim changes the start of the request, so all that follows is paid for "
@@ -44,9 +48,15 @@ _COLUMNS = (
     Column("fit", "calls that fit the window; the rest fail", "fit", lambda n: f"{floor(1000 * n) / 10:g}%"),
     Column("answerable unasked", "questions whose evidence is in the last request", "unasked", _SHARE),
     Column("answerable asked", "the same, once put as the next user message", "asked", _SHARE),
-    Column("cost", "of input; 1.00 is sending everything", "cost", "{:.2f}".format),
-    Column("money", "that cost at your prices", "money", lambda n: f"{n:,.{2 if n >= 1 else 4}f}"),
-    Column("tokens sent", "input, over all calls", "tokens_sent", "{:,}".format),
+    Column("cost", "of input and notes; 1.00 is sending everything", "cost", "{:.2f}".format),
+    Column(
+        "for notes",
+        "the part of that cost that notes take",
+        "notes_cost",
+        "{:.2f}".format,
+    ),
+    Column("money", "the whole cost at your prices", "money", lambda n: f"{n:,.{2 if n >= 1 else 4}f}"),
+    Column("tokens sent", "input, over all calls and requests for notes", "tokens_sent", "{:,}".format),
     Column("cache share", "input that repeats the previous request's start", "cache_share", "{:.0%}".format),
     Column("compactions", "times that the history was trimmed", "compactions", "{:,}".format),
     Column("names lost", "identifiers that the next action used, no longer shown", "names_lost", _SHARE),
@@ -106,7 +116,8 @@ def to_copy(comparison: Results) -> dict[str, list[str]]:
 
 
 def columns(comparison: Results) -> list[Column]:
-    absent = {field for field in ("money", "unasked", "asked") if getattr(comparison.rows[0], field) is None}
+    optional = ("notes_cost", "money", "unasked", "asked")
+    absent = {field for field in optional if all(getattr(row, field) is None for row in comparison.rows)}
     return [column for column in _COLUMNS if column.field not in absent]
 
 

@@ -9,6 +9,7 @@ from langchain_context_budget.lab.compare.results import UNTRIMMED, spelt
 from langchain_context_budget.lab.compare.setup import PROPORTIONS, SCALES, Setup
 from langchain_context_budget.lab.wording import counted
 from langchain_context_budget.policies import Summarize
+from langchain_context_budget.settings.settings import prices_for
 
 # More than any chat template adds.
 _UNRECORDED_TOKENS = 400
@@ -27,8 +28,7 @@ def notes_on(
     found = by_row[UNTRIMMED, setup.windows[0]].sums["asked"] // setup.repeats
     if absent := setup.questions - found:
         yield f"The whole history lacks the evidence for {counted(absent, 'question')}. Check the quotes."
-    if any(isinstance(policy, Summarize) for policy in setup.policies.values()):
-        yield "A summary's own words are not evidence: only quotes count, so summarize is underrated here."
+    yield from _writers(setup, by_row)
     yield _counter(setup)
     yield _cost(setup)
     if setup.own_windows:
@@ -43,6 +43,26 @@ def notes_on(
     for kind, calls in needy_calls.items():
         if 0 < calls < _FEW_CALLS:
             yield f"Only {counted(calls, 'call')} needed earlier {kind}: too few to judge that column by."
+
+
+def _writers(setup: Setup, by_row: Mapping[tuple[str, int], RowTotals]) -> Iterator[str]:
+    for label, policy in setup.policies.items():
+        if requests := sum(by_row[label, window].sums["stand_ins"] for window in setup.windows):
+            yield (
+                f"No model wrote the notes of {label}. Its {counted(requests, 'request')} for notes got "
+                "filler of the full length allowed, billed as the agent's own model. So its cost is an "
+                "estimate, and what real notes would keep is not counted. For real ones, give --policy "
+                "summarize with --base-url and --model, or Summarize(model)."
+            )
+        elif isinstance(policy, Summarize) and policy.model is not None:
+            yield f"The notes' own words are not evidence: only quotes count, so {label} is underrated here."
+    models = {one.model for one in setup.recordings}
+    unpriced = setup.priced and not all(prices_for(setup.settings, model).output for model in models)
+    if unpriced and any(totals.notes_cost for totals in by_row.values()):
+        yield (
+            f"Writing notes is billed at {PROPORTIONS.output:g} times your input price. "
+            f"Set {env_name('output_price')} for the real figure."
+        )
 
 
 def _counter(setup: Setup) -> str:
@@ -61,8 +81,9 @@ def _cost(setup: Setup) -> str:
         return "Cost is at your prices, with the previous request cached."
     return (
         f"Cost assumes a cache that reads at {PROPORTIONS.cache_read:g} and writes at "
-        f"{PROPORTIONS.cache_write:g} times the price. For money, set {env_name('input_price')} and the "
-        "cache prices, which also shows what `compact_at` would save."
+        f"{PROPORTIONS.cache_write:g} times the price, and notes written at {PROPORTIONS.output:g} times. "
+        f"For money, set {env_name('input_price')} and the "
+        "other prices, which also shows what `compact_at` would save."
     )
 
 

@@ -1,4 +1,4 @@
-"""Picks a row by what a replay can tell, which is whether every call fits and what it costs.
+"""Picks a row: of those that fit every call, one that keeps a journal, or else the cheapest.
 
 The text that a policy keeps does not enter. Policies that kept the most quotes in replays have failed tasks
 that others finished, since a replayed agent makes its recorded move whatever it is shown.
@@ -28,8 +28,10 @@ def recommend(rows: Sequence[Row]) -> Recommendation:
     # The largest window leaves the agent the most, and the reason gives the cost of each smaller one.
     *smaller, best = winners
     rivals = [row for row in _usable(rows) if row.window == best.window and row is not best]
+    notes = f", of which {best.notes_cost:.2f} is for notes" if best.notes_cost else ""
     reasons = [
-        f"It fits every call, and costs {_cost(best):.2f} times as much as sending everything.",
+        f"It fits every call, and costs {_cost(best):.2f} times as much as sending everything{notes}.",
+        *["That is an estimate, since filler stood in for the notes."] * best.filler_notes,
         *_grounds(best, rivals),
         *(f"At {spelt(row.window)}, {row.policy} costs {_cost(row):.2f}." for row in smaller),
     ]
@@ -47,14 +49,19 @@ def _grounds(best: Row, rivals: Sequence[Row]) -> Iterator[str]:
         yield f"That is no ground to prefer it to the default, {JOURNALS[0]}, which has no usable row here."
         return
     if best.policy == JOURNALS[0]:
-        yield "It is the default, and accounts for every old step. A replay can give no ground to leave it."
-    else:
-        yield f"It accounts for every old step. So does the default, {JOURNALS[0]}, which also takes notes."
-    if rivals and _cost(cheapest := min(rivals, key=_cost)) <= _cost(best) - 0.01:
         yield (
-            f"{cheapest.policy} costs {_cost(cheapest):.2f}, but only if the agent never has to fetch again "
-            "what it drops."
+            f"{best.policy} comes first because it is the default and accounts for every old step, "
+            "not for its figures."
         )
+    else:
+        yield (
+            "It comes first because it accounts for every old step, not for its figures. "
+            f"So does the default, {JOURNALS[0]}, which also takes notes."
+        )
+    cheaper = sorted((row for row in rivals if _cost(row) <= _cost(best) - 0.01), key=_cost)
+    if cheaper:
+        costs = ", ".join(f"{row.policy} {_cost(row):.2f}" for row in cheaper)
+        yield f"Cheaper here, but only if the agent never has to fetch again what they drop: {costs}."
 
 
 def _usable(rows: Sequence[Row]) -> list[Row]:

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import BaseMessage, HumanMessage
@@ -21,6 +21,7 @@ from langchain_context_budget.lab.compare.evidence import Evidence
 from langchain_context_budget.lab.compare.recording import Recording
 from langchain_context_budget.lab.compare.retention import Material
 from langchain_context_budget.lab.compare.setup import ORIGIN, Setup
+from langchain_context_budget.lab.compare.stand_in import StandIn
 from langchain_context_budget.lab.inputs.event_log import usage_in
 from langchain_context_budget.middleware.runner import Runner
 from langchain_context_budget.middleware.running_call import RunningCall
@@ -35,6 +36,8 @@ class RowTotals:
     cost: float = 0
     untrimmed_cost: float = 0
     """Of the same calls, so that a call that failed saves nothing."""
+    notes_cost: float = 0
+    """The part of `cost` that went on requests for notes."""
     seconds: float = 0
     refusal: str | None = None
     """Why the first call that could not be made to fit could not."""
@@ -61,13 +64,26 @@ class _Server:
         self.seconds = 0.0
 
     def __call__(self, request: Request) -> tuple[Request, Usage]:
+        count = self._count(request)
+        if count.total > self._budget:
+            raise ContextOverflowError(f"prompt is too long: {count.total} tokens > {self._budget} maximum")
+        usage, self._previous = self._usage(count), count
+        return request, usage
+
+    def aside(self, request: Request) -> Usage:
+        """A request for notes reads the cache, and leaves the agent's last request in it."""
+        count = self._count(request)
+        # Tools come first in a request, so one that lacks them shares nothing.
+        return self._usage(count) if request.tools == self._recording.offered else _usage(count.total, 0)
+
+    def _count(self, request: Request) -> RequestCount:
         started = time.perf_counter()
         count = self._recording.count(request)
         self.seconds += time.perf_counter() - started
-        if count.total > self._budget:
-            raise ContextOverflowError(f"prompt is too long: {count.total} tokens > {self._budget} maximum")
-        cached, self._previous = self._previous.shared_with(count) if self._previous else 0, count
-        return request, _usage(count.total, cached)
+        return count
+
+    def _usage(self, count: RequestCount) -> Usage:
+        return _usage(count.total, self._previous.shared_with(count) if self._previous else 0)
 
 
 class Replay:
@@ -101,11 +117,11 @@ class Replay:
         settings = setup.settings_for(recording, policy, window)
         collector, server = _Collector(settings), _Server(recording, setup.limits(recording, window).budget)
         runner, events, history = Runner(settings, collector), collector.events, list(recording.messages)
-        kept, trimming = {}, False
+        kept, trimming, writer = {}, False, StandIn(recording, server.aside)
         for position, untrimmed in _untrimmed(recording):
             started, request = time.perf_counter(), Request([], [])
             try:
-                with self._call(runner, history[:position]) as running:
+                with self._call(runner, history[:position], writer) as running:
                     request, usage = running.send(server)
                     history[position] = stamped(history[position], running.finish(history[position], usage))
             except BudgetExceededError as error:
@@ -126,19 +142,20 @@ class Replay:
                 _note(events.pop(), setup, totals)
             self._advance()
         totals.seconds -= server.seconds
+        totals.sums["stand_ins"] += writer.requests
         totals.sums["unasked"] += self._evidence.answerable(recording.questions, request)
         # Each question follows the same stamped history. These calls enter no figure but `asked`.
         for question in recording.questions:
             asked = [*history, HumanMessage(question.question)]
-            with suppress(BudgetExceededError), self._call(runner, asked) as running:
+            with suppress(BudgetExceededError), self._call(runner, asked, writer) as running:
                 totals.sums["asked"] += self._evidence.answerable([question], running.send(server)[0])
             self._advance()
         recording.counter.forget()
         return kept
 
-    def _call(self, runner: Runner, history: list[BaseMessage]) -> RunningCall:
+    def _call(self, runner: Runner, history: list[BaseMessage], writer: StandIn) -> RunningCall:
         whole = Request(self._recording.system, history, self._recording.offered)
-        return RunningCall(runner, whole, self._target, ORIGIN)
+        return RunningCall(runner, whole, replace(self._target, ask=writer.ask), ORIGIN, aside=writer.append)
 
 
 def _note(event: Event, setup: Setup, totals: RowTotals) -> None:
@@ -148,7 +165,8 @@ def _note(event: Event, setup: Setup, totals: RowTotals) -> None:
     elif isinstance(event, UsageEvent) and event.purpose == "summary":
         usage = usage_in(event)
         totals.sums.update(sent=usage.input_tokens, cached=usage.cache_read_tokens)
-        totals.cost += setup.prices(event.model).bill(usage).total
+        cost = setup.prices(event.model).bill(usage).total
+        totals.cost, totals.notes_cost = totals.cost + cost, totals.notes_cost + cost
 
 
 def _untrimmed(recording: Recording) -> Iterator[tuple[int, Usage]]:

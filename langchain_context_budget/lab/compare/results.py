@@ -26,7 +26,7 @@ class Row:
     tokens_sent: int
     cache_share: float
     cost: float | None
-    """Of the input, over that of sending the whole history. None if no call was sent."""
+    """Of the input and of any notes, over that of sending the whole history. None if no call was sent."""
     money: float | None
     """The same in the currency of the price settings, if there are any."""
     names_lost: float | None
@@ -39,6 +39,10 @@ class Row:
     """The share of questions whose evidence the last request shows."""
     asked: float | None = None
     """The same once each is put as the next user message. These two are None without questions."""
+    notes_cost: float | None = None
+    """The part of `cost` that went on asking for notes and on writing them. None if there were none."""
+    filler_notes: bool = False
+    """Whether filler stood in for the notes of a model, so that their cost is an estimate."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -128,6 +128,8 @@ def _row(
         tokens_sent=sums["sent"],
         cache_share=_ratio(sums["cached"], sums["sent"]) or 0.0,
         cost=_ratio(totals.cost, totals.untrimmed_cost),
+        notes_cost=_ratio(totals.notes_cost, totals.untrimmed_cost) or None,
+        filler_notes=bool(sums["stand_ins"]),
         money=round(totals.cost, 6) if setup.priced else None,
         names_lost=_ratio(sums["names_lost"], needed["names"]) if replayed else None,
         quotes_lost=_ratio(sums["quotes_lost"], needed["quotes"]) if replayed else None,

@@ -15,6 +15,7 @@ from langchain_context_budget.core.errors import ConfigurationError, InputError
 from langchain_context_budget.core.events import MeterEvent
 from langchain_context_budget.core.prices import Prices
 from langchain_context_budget.core.request import Origin, Request
+from langchain_context_budget.lab.compare.recommend import JOURNALS
 from langchain_context_budget.lab.compare.recording import Recording
 from langchain_context_budget.lab.compare.results import UNTRIMMED
 from langchain_context_budget.lab.inputs import Conversation
@@ -62,12 +63,6 @@ class Setup:
         self.recordings = [one for one in recordings if one.calls]
         self.caveats = [*dict.fromkeys(note for one in conversations for note in one.notes)]
         self.caveats += left_out_notes(one.left_out for one in recordings)
-        self.caveats += [
-            f"{label} is replayed without its notes, as excerpts, so it keeps less and costs less than it "
-            "would. For notes, give --policy summarize with --base-url and --model, or Summarize(model)."
-            for label, value in self._given.items()
-            if isinstance(_found(value), Summarize) and not isinstance(self.policies[label], Summarize)
-        ]
         self.skipped = len(conversations) - len(self.recordings)
         if not self.recordings:
             raise InputError("No assistant message answers anything, so there is no model call to replay.")
@@ -102,9 +97,11 @@ class Setup:
     def prices(self, model: str) -> Prices:
         # A replay takes every uncached token for a cache write, so it assumes no premium that was not given.
         own = prices_for(self.settings, model)
-        return (
-            replace(own, cache_write=min(own.cache_write, own.dearest_given)) if self.priced else PROPORTIONS
-        )
+        if not self.priced:
+            return PROPORTIONS
+        # Notes are the only output that a replay bills, and they are never free.
+        output = own.output or PROPORTIONS.output * own.input
+        return replace(own, output=output, cache_write=min(own.cache_write, own.dearest_given))
 
     def settings_for(self, recording: Recording, policy: Policy, window: int) -> Settings:
         """The user's settings, cut off from their capture, their tracer and their server.
@@ -182,9 +179,8 @@ def _labelled(given: Iterable[Any] | Mapping[str, Any], settings: Settings) -> d
 
 
 def _defaults(settings: Settings) -> list[tuple[str, Any]]:
-    """The built-in policies and the configured one. `summarize` is named, so it has no model to call."""
-    # With no model, summarize is replayed as excerpts, so a row for that would only repeat it.
-    built_in = ["summarize", *(name for name in BY_NAME if name not in ("summarize", "excerpts"))]
+    """The built-in policies and the configured one. `summarize` is named, so a stand-in writes its notes."""
+    built_in = [*JOURNALS, *(name for name in BY_NAME if name not in JOURNALS)]
     own = [] if isinstance(_found(settings.policy), Summarize) else [settings.policy]
     return [*{policy_name(_found(value)): value for value in (*built_in, *own)}.items()]
 
@@ -197,7 +193,5 @@ def _found(value: Any) -> Policy:
 
 
 def _policy(value: Any, model: Any) -> Policy:
-    if not isinstance(policy := _found(value), Summarize) or policy.model is not None:
-        return policy
-    # With no model to write notes, what is left of the policy is `excerpts`.
-    return find_policy("excerpts") if model is None else replace(policy, model=model)
+    policy = _found(value)
+    return replace(policy, model=model) if isinstance(policy, Summarize) and policy.model is None else policy

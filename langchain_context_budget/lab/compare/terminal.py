@@ -44,7 +44,7 @@ def _sections(comparison: Results, width: int) -> Iterator[RenderableType]:
     yield _text(cells.scope(comparison), "bold")
     yield from _tables({column.heading: column.meaning for column in columns}, lines, width)
     if best:
-        yield _text("* recommended at its window", "dim")
+        yield _text(f"* recommended at its window. {cells.RANKING}", "dim")
     if comparison.agreement:
         yield Text()
         yield _text(cells.AGREEMENT_TITLE, "bold")

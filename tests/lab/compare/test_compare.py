@@ -11,7 +11,7 @@ from langchain_context_budget import ConfigurationError, InputError, compare
 from langchain_context_budget.adapters.telemetry.terminal import printable
 from langchain_context_budget.lab.compare.agreement.actions import same_action, same_tool, wilson
 from langchain_context_budget.lab.sample_sessions import sample_conversations
-from langchain_context_budget.policies import Summarize
+from langchain_context_budget.policies import Selection, Summarize
 from tests.support.agents import config, rig
 from tests.support.captures import HOSTILE_NAMES, call
 from tests.support.conversations import assert_valid, history, read, reading_script, text
@@ -173,11 +173,37 @@ def test_the_users_spend_caps_and_per_run_function_do_not_touch_a_replay():
     assert (untimed(capped), runs) == (untimed(compare(history(14), **options)), [])
 
 
-def test_summarize_is_replayed_without_a_model_and_says_what_is_missing():
-    result = compare(history(14), policies="summarize", windows="2k")
-    row = by_policy(result)["summarize"]
-    assert (row.fit, row.fallbacks) == (1, 0) and row.compactions
-    assert any("summarize is replayed without its notes" in note for note in result.notes)
+def test_the_default_is_billed_for_the_notes_that_the_agent_asks_for():
+    agent = rig(reading_script(25), counter=count)
+    # As many words as a request for notes allows in this window.
+    agent.model.notes = text(60)
+    result = compare(agent.run(), tools=[read], window=2_200, response_buffer=200, counter=count)
+    rows, asked = by_policy(result), [e for e in agent.events.of("usage") if e.purpose == "summary"]
+    assert rows["summarize"].tokens_sent == pytest.approx(
+        sum(event.input_tokens for event in agent.events.of("usage")), rel=0.1
+    )
+    assert asked and rows["summarize"].fallbacks == 0
+    assert rows["summarize"].cost > rows["excerpts"].cost and rows["excerpts"].notes_cost is None
+    assert f"of which {rows['summarize'].notes_cost:.2f} is for notes" in result.recommendation.reason
+    assert "filler stood in" in result.recommendation.reason
+    assert "not for its figures" in result.recommendation.reason
+    assert any("No model wrote the notes of summarize" in note for note in result.notes)
+
+
+def test_notes_are_not_free_for_want_of_an_output_price():
+    options = {"policies": "summarize", "windows": "2k", "input_price": 2}
+    assumed, given, dear = (compare(history(14), **options, output_price=price) for price in (0, 10, 50))
+    assert assumed.rows[0].money == given.rows[0].money < dear.rows[0].money
+    assert ["OUTPUT_PRICE" in " ".join(one.notes) for one in (assumed, given)] == [True, False]
+
+
+def test_a_policy_of_ones_own_that_asks_the_agents_model_is_billed_too():
+    def brief(compaction):
+        return Selection(summary=compaction.writer(None).ask([HumanMessage("Sum it up.")]))
+
+    [row, _] = (result := compare(history(60), policies=[brief], windows="8k")).rows
+    assert row.notes_cost and not row.fallbacks
+    assert any("No model wrote the notes of brief" in note for note in result.notes)
 
 
 def test_the_configured_writer_of_notes_is_not_called_unasked():

@@ -18,7 +18,7 @@ def row(policy, cost, lost=0.1, fit=1, window=8_000, compactions=9):
         (row("b", 0.61, lost=0), "a", "No other that fits costs less"),
         (row("b", 0.5, lost=0.9), "b", "no ground to prefer it to the default"),
         (row("b", 0.1, fit=0.99), "a", "fits every call"),
-        (row("summarize", 0.9, lost=0.9), "summarize", "a costs 0.60, but only if"),
+        (row("summarize", 0.9, lost=0.9), "summarize", "what they drop: a 0.60"),
         (row("summarize", 0.1, fit=0.99), "a", "summarize, which has no usable row"),
         (row("excerpts", 0.9), "excerpts", "summarize, which also takes notes"),
         (row("b", 1.4, window=16_000), "b", "At 8k, a costs 0.60"),

@@ -52,7 +52,9 @@ def statement(setup: Setup, model: ServerModel, moments: list[Moment]) -> Iterat
             f"{counted(len(moments), 'sampled call')}): up to about {tokens:,} input tokens and "
             f"{calls * model.max_tokens:,} output tokens."
         )
-    if writers := sum(isinstance(policy, Summarize) for policy in setup.policies.values()):
+    if writers := sum(
+        isinstance(policy, Summarize) and policy.model is not None for policy in setup.policies.values()
+    ):
         # How often summarize compacts depends on notes that are not written yet, so oldest_first estimates
         # it.
         totals = RowTotals()
