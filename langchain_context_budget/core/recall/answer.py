@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from langchain_core.messages import HumanMessage
-
 from langchain_context_budget.core.bisection import largest
 from langchain_context_budget.core.conversation import labels
 from langchain_context_budget.core.conversation.effects import LaterCalls
@@ -16,7 +14,14 @@ from langchain_context_budget.core.conversation.history import History
 from langchain_context_budget.core.conversation.parts import blocks_of, calls_of, parts_of, role_of
 from langchain_context_budget.core.estimator.calibration import Calibration
 from langchain_context_budget.core.estimator.features import text_vector
-from langchain_context_budget.core.recall.matches import Match, by_fields, by_pattern, by_query, full_text
+from langchain_context_budget.core.recall.matches import (
+    Match,
+    by_fields,
+    by_pattern,
+    by_query,
+    finder,
+    full_text,
+)
 from langchain_context_budget.core.search.index import is_recall
 from langchain_context_budget.core.search.ranking import Embedder
 from langchain_context_budget.core.state.stamp import Stamp
@@ -72,7 +77,7 @@ class Recall:
         try:
             return self._search(own, int(start), pattern, fields, query)
         except TimeoutError:
-            return self._answer("That pattern takes too long. Give a simpler one.")
+            return self._answer("That pattern takes too long. Give a simpler one, or a range in ref.")
 
     def _read(self, positions: Sequence[int], start: int, kind: str) -> Answer:
         pages, left, rest = [], self._room, ""
@@ -116,20 +121,16 @@ class Recall:
     def _search(self, positions: Sequence[int], start: int, pattern: str, fields: str, query: str) -> Answer:
         history, remark, heading, room = self._history, "", [], self._room
         if names := [name.strip(" \"'[]") for name in fields.split(",") if name.strip()]:
-            kind, found, heading = (
-                "fields",
-                [*by_fields(history, positions, names)],
-                [labels.brief("|".join(names), 300)],
-            )
-            found = [match for match in found if _holds(match, pattern)] if pattern else found
+            kind, heading = "fields", [labels.brief("|".join(names), 300)]
+            found = [*by_fields(history, positions, names)]
+            if pattern:
+                find = finder(pattern)
+                found = [match for match in found if any(find(match.text))]
         elif pattern:
-            kind, found = "pattern", [*by_pattern(history, positions, pattern)]
+            kind, found = "pattern", [*by_pattern(history, positions, finder(pattern))]
         else:
-            (found, remark), kind, room = (
-                by_query(history, positions, query, self._embedder),
-                "query",
-                int(room * QUERY_SHARE),
-            )
+            kind, room = "query", int(room * QUERY_SHARE)
+            found, remark = by_query(history, positions, query, self._embedder)
         if self._by_source:
             sources = {match.position: (*self._source(match.position).values(),) for match in found}
             order = {source: n for n, source in enumerate(dict.fromkeys(sources.values()))}
@@ -183,7 +184,3 @@ class Recall:
 
     def _count(self, text: str) -> int:
         return round(float(self._weights @ text_vector(text)))
-
-
-def _holds(match: Match, pattern: str) -> bool:
-    return any(by_pattern(History([HumanMessage(match.text)]), [0], pattern))

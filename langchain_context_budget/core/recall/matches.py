@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ LINE_CHARACTERS, AROUND = 400, 130
 _HUGE_REPEAT = re.compile(r"\{[\d,]*\d{4}|\}\)*\{")
 
 Call = Mapping[str, Any]
+Finder = Callable[[str], Iterator["regex.Match[str]"]]
 
 
 class Match(NamedTuple):
@@ -51,19 +52,30 @@ def _sections(message: BaseMessage) -> Iterator[tuple[str, Call | None]]:
         yield "\n".join([f"called {call['name']}", *own]), call
 
 
-def by_pattern(history: History, positions: Sequence[int], pattern: str) -> Iterator[Match]:
-    """It matches as literal text too, so `cost ($)` finds itself. Raises TimeoutError."""
+def finder(pattern: str) -> Finder:
+    """It matches as literal text too, so `cost ($)` finds itself. All its searches share one deadline."""
     compiled, deadline = regex.compile(regex.escape(pattern), regex.I), time.monotonic() + PATTERN_SECONDS
     if len(pattern) <= LONGEST_PATTERN and not _HUGE_REPEAT.search(pattern):
         with suppress(regex.error, RecursionError, ValueError, KeyError):
             regex.compile(pattern)
             compiled = regex.compile(f"(?:{pattern})|{regex.escape(pattern)}", regex.I | regex.M)
+
+    def find(text: str) -> Iterator["regex.Match[str]"]:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        return (hit for hit in compiled.finditer(text, timeout=left, concurrent=True) if hit[0])
+
+    return find
+
+
+def by_pattern(history: History, positions: Sequence[int], find: Finder) -> Iterator[Match]:
+    """Raises TimeoutError."""
     for position, (text, call) in ((at, own) for at in positions for own in _sections(history[at])):
         if call and call["name"] == RECALL_TOOL:
             continue
-        headings, shown = Headings(text), 0
-        for hit in compiled.finditer(text, timeout=max(deadline - time.monotonic(), 0.01), concurrent=True):
-            if hit.end() <= shown or not hit[0]:
+        shown = 0
+        for hit in find(text):
+            if hit.end() <= shown:
                 continue
             start = text.rfind("\n", max(hit.start() - LINE_CHARACTERS, 0), hit.start()) + 1
             end = text.find("\n", hit.end(), hit.end() + LINE_CHARACTERS) % (len(text) + 1)
@@ -74,9 +86,7 @@ def by_pattern(history: History, positions: Sequence[int], pattern: str) -> Iter
                 before, after = BREAK * (near > start), BREAK * (far < end)
                 start, end = max(start, near), min(end, far)
             shown = end
-            yield Match(
-                position, f"{_heading(text, headings, start, call)}{before}{text[start:end].strip()}{after}"
-            )
+            yield Match(position, f"{_heading(text, start, call)}{before}{text[start:end].strip()}{after}")
 
 
 def by_fields(history: History, positions: Sequence[int], fields: Sequence[str]) -> Iterator[Match]:
@@ -103,7 +113,7 @@ def by_query(
         if passage := index.passage(index.everything.spans[n]):
             part, start, end = passage
             call = part.call if part.kind == "argument" else None
-            heading = _heading(part.text, Headings(part.text), start, call)
+            heading = _heading(part.text, start, call)
             found.append(Match(part.position, heading + part.text[start:end].strip()))
     terms = ranking.matches.terms
     absent = [
@@ -114,11 +124,11 @@ def by_query(
     return found, f"No message has {', '.join(absent)}. " if absent else ""
 
 
-def _heading(text: str, headings: Headings, offset: int, call: Call | None) -> str:
+def _heading(text: str, offset: int, call: Call | None) -> str:
     """The call that a match is an argument of, or else the record or the source that it stands under."""
     if call:
         return f"(in {called(call)}) "
-    above = [" ".join(text[a:b].split()).lstrip("{ ") for a, b in headings.above(offset)[-2:]]
+    above = [" ".join(text[a:b].split()).lstrip("{ ") for a, b in Headings(text).above(offset)[-2:]]
     return f"(under {' > '.join(above)}) " if above else ""
 
 

@@ -137,6 +137,16 @@ def test_a_pathological_pattern_ends_soon(pattern):
     assert "takes too long" in answer or "No match" in answer
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("search", [{}, {"fields": "name"}], ids=str)
+def test_one_deadline_holds_for_a_pattern_that_is_a_little_slow_on_every_result(search):
+    # Each result takes the pattern about a millisecond, and all of them several times the deadline.
+    given = holding(*[json.dumps([{"name": "a" * 17 + "b"}])] * 15_000)
+    started = time.process_time()
+    answer = recall(given, pattern="(a|aa)+$", **search)
+    assert time.process_time() - started < 8 and "takes too long" in answer
+
+
 def orders(first, count=40):
     rows = [
         {"id": f"o{n}", "buyer": {"city": f"Town {n}"}, "memo": text(9, n)}
