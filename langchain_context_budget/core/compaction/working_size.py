@@ -1,6 +1,8 @@
 """`compact_at`: the size at which a request that still fits is compacted, so that later calls read less."""
 
+from itertools import pairwise
 from math import inf, sqrt
+from statistics import fmean
 from typing import NamedTuple
 
 from langchain_context_budget.core.budget.limits import Limits, Size, in_tokens
@@ -51,11 +53,10 @@ def _cheapest(
     measured: Measurement, held: int, prices: Prices, totals: Totals, fill: float
 ) -> tuple[float, str | None]:
     view, total = measured.view, measured.total
-    start = view.recent_starts[0]
-    calls = sum(role_of(view.messages[at]) == "ai" for at in view.recent_starts)
-    growth = max(sum(measured.message_tokens[start:]) - (0 if view.plan else held - measured.fixed), 1) / max(
-        calls, 1
-    )
+    replies = [at for at in view.recent_starts if role_of(view.messages[at]) == "ai"]
+    gains = sorted(sum(measured.message_tokens[a:b]) for a, b in pairwise([*replies, None]))
+    # One large result says little about the calls to come, so the largest gain counts as the second largest.
+    growth = fmean(gains[:-1] + gains[-2:-1] or gains or [0])
     is_cached = totals.cache_read_tokens > CACHE_WORKS * (totals.input_tokens - total)
     read = prices.cache_read if is_cached else prices.input
     rewrite = (prices.cache_write or prices.input) - read if is_cached else 0

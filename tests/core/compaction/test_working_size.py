@@ -67,6 +67,18 @@ def test_cheapest_leaves_a_short_run_alone():
     assert agent.model.counts[-1] > 30_000 and not reasons(agent)
 
 
+def test_cheapest_does_not_take_one_large_result_for_the_threads_growth():
+    script = [calling(0, words=25_000), *(calling(n) for n in range(1, 9))]
+    (agent := rig(script, compact_at="cheapest", **ROOMY, **PRICES)).run()
+    assert reasons(agent) == ["cheapest"] and agent.model.counts[-1] < 10_000
+
+
+def test_cheapest_leaves_room_for_large_results_that_keep_coming():
+    script = [calling(n, words=150 if n % 3 else 12_000) for n in range(11)]
+    (agent := rig(script, compact_at="cheapest", **ROOMY, **PRICES)).run()
+    assert agent.model.counts[-1] > 48_000 and not reasons(agent)
+
+
 def test_cheapest_stays_under_the_size_at_which_the_price_rises():
     dearer = {"long_context_above": 30_000, "long_context_input_factor": 2}
     (agent := rig(reading_script(8, words=3_500), compact_at="cheapest", **ROOMY, **PRICES, **dearer)).run()
