@@ -108,10 +108,10 @@ def main():
     parser.add_argument("--calls", type=int, nargs="+", default=[20, 400])
     parser.add_argument("--sweep", nargs="+", default=SWEEP, help="the fixed sizes to try")
     args = parser.parse_args()
-    runs = {f"{calls} calls": scripted(calls) for calls in args.calls}
-    runs |= {path.stem[:18]: recordings.read(path)[1] for path in args.conversations}
+    runs = [(f"{calls} calls", scripted(calls)) for calls in args.calls]
+    runs += [(path.stem[-18:], recordings.read(path)[1]) for path in args.conversations]
     print(f"{'':32}{'no middleware':>14}{'cheapest':>10}{'best fixed':>16}{'over best':>12}")
-    for name, conversation in runs.items():
+    for name, conversation in runs:
         compare(name, conversation, args.sweep)
         compare(f"{name}, no cache", conversation, args.sweep, has_cache=False)
         compare(f"{name}, price step", conversation, args.sweep, has_step=True)
