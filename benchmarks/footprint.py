@@ -112,23 +112,27 @@ def postgres():
 
 
 def turns(database, state, marks, messages=()):
-    """At each of these turns of one chat: the database's size, the CPU seconds so far, and the messages."""
+    """At each of these turns of one chat: the database's size, and the messages."""
     rng, config = random.Random(len(messages)), {"configurable": {"thread_id": "t"}}
     with database() as (saver, size):
+        # Rebuilding the thread from its writes takes most of a turn's time and writes nothing. So the saver
+        # hands back the last turn's messages, and the thread is really read only once, to check it.
+        saver.get_delta_channel_history = lambda **_: {"messages": {"seed": [*messages], "writes": []}}
         budget = ContextBudgetMiddleware(window=WINDOW, **PRICES)
         agent = create_agent(Talker(), middleware=[budget], checkpointer=saver, state_schema=state)
-        found, given = {0: (size(), time.process_time(), messages)}, [*messages]
+        found, given = {}, [*messages]
         for turn in range(1, max(marks) + 1):
             messages, given = agent.invoke({"messages": [*given, sentences(rng, 1)]}, config)["messages"], []
             if turn in marks:
-                found[turn] = size(), time.process_time(), messages
+                found[turn] = size(), messages
+        del saver.get_delta_channel_history
+        if agent.get_state(config).values["messages"] != messages:
+            sys.exit("The database does not hold the thread that was run.")
         return found
 
 
-def per_turn(found, first, last):
-    """Kilobytes, and milliseconds of this process's CPU time."""
-    (size, seconds, _), (new_size, new_seconds, _) = found[first], found[last]
-    return (new_size - size) / (last - first) / 1e3, (new_seconds - seconds) / (last - first) * 1e3
+def kilobytes_a_turn(found, first, last):
+    return (found[last][0] - found[first][0]) / (last - first) / 1e3
 
 
 def long_thread():
@@ -136,19 +140,17 @@ def long_thread():
     for database in [sqlite, postgres] if "POSTGRES_URL" in os.environ else [sqlite]:
         found = turns(database, DeltaState, {turn for span in SPANS for turn in span})
         for first, last in SPANS:
-            written, cpu = per_turn(found, first, last)
-            growths.append(written / per_turn(found, *SPANS[0])[0])
+            written = kilobytes_a_turn(found, first, last)
+            growths.append(written / kilobytes_a_turn(found, *SPANS[0]))
             print(
                 f"{database.__name__}, DeltaState, turns {first + 1:,}-{last:,}: {written:,.1f} kB a turn "
-                f"({growths[-1]:.2f} times the first), {cpu:.0f} ms",
+                f"({growths[-1]:.2f} times the first)",
                 flush=True,
             )
         for _, last in SPANS[:2]:
             # The default state would fill gigabytes on the way here, so it is handed the thread so far.
-            written, cpu = per_turn(turns(database, None, {1, 11}, found[last][2]), 1, 11)
-            print(
-                f"{database.__name__}, default state, turn {last:,}: {written:,.1f} kB a turn, {cpu:.0f} ms"
-            )
+            written = kilobytes_a_turn(turns(database, None, {1, 11}, found[last][1]), 1, 11)
+            print(f"{database.__name__}, default state, turn {last:,}: {written:,.1f} kB a turn", flush=True)
     if max(growths) > MOST_GROWTH:
         sys.exit(f"With DeltaState, the bytes of a turn grew more than {MOST_GROWTH} times.")
 
