@@ -36,7 +36,7 @@ def previous_request(
     tokens, end = measured.total + INSTRUCTION_TOKENS, len(view.messages)
     for start in reversed(view.recent_starts):
         tokens, end = tokens - sum(measured.message_tokens[start:end]), start
-        if tokens < (1 - MOST_LEFT_OFF) * limits.budget:
+        if tokens < (1 - MOST_LEFT_OFF) * min(limits.budget, measured.total):
             break
         if not start or tokens > limits.budget:
             continue

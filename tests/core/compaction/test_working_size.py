@@ -31,6 +31,12 @@ def test_requests_stay_under_a_size_and_compactions_are_rare(size):
     assert reasons(agent) == ["compact_at"] * breaks and 1 < breaks < 5
 
 
+def test_notes_are_asked_for_on_the_cached_prefix_however_far_below_the_window():
+    (agent := rig(reading_script(30), compact_at=4_000, **ROOMY)).run()
+    assert len(asked := agent.model.asked_for_notes) == len(reasons(agent)) > 1
+    assert all(any(extends(sent, own) for sent in agent.model.requests[5:]) for own in asked)
+
+
 def test_a_large_newest_step_passes_it_uncut():
     agent = rig([*reading_script(20), calling(99, words=9_000)], compact_at=4_000, **ROOMY)
     agent.run()
