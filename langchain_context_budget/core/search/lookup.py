@@ -16,6 +16,7 @@ from langchain_context_budget.core.conversation.exchanges import is_output, is_r
 from langchain_context_budget.core.conversation.parts import Part, Passage
 from langchain_context_budget.core.search.gate import SMALL, asks, share_deserved
 from langchain_context_budget.core.search.index import Index
+from langchain_context_budget.core.search.look_alikes import LookAlikes
 from langchain_context_budget.core.search.prerequisites import Prerequisites
 from langchain_context_budget.core.search.ranking import Embedder, Ranking, embedder_for, rank
 from langchain_context_budget.core.search.terms import terms_of
@@ -103,7 +104,9 @@ def look_up(
     if (size := int(min(size * share, spare))) <= FRAME_TOKENS:
         return None
     shown = [*chain(*(step.spans for step in plan.kept), *(lookup.spans for lookup in plan.lookups))]
-    groups = [*best_passages(index, ranking, meter.count, size - FRAME_TOKENS, set(whole.tolist()), shown)]
+    groups = [
+        *_best_passages(index, query, ranking, meter.count, size - FRAME_TOKENS, {*whole.tolist()}, shown)
+    ]
     wanted, fitting, lookup = len(groups), measured, Lookup(at, ())
     while groups:
         lookup = Lookup(at, joined(span for group in groups for span in group))
@@ -131,13 +134,14 @@ def _spare(measured: Measurement, plan: Plan, at: int, limits: Limits, size: int
     return (limits.budget - measured.total - measured.margin - growth - (0 if had_full else size)) / 2
 
 
-def best_passages(
+def _best_passages(
     index: Index,
+    query: str,
     ranking: Ranking,
     count: Callable[[str], int],
     room: int,
-    whole: Container[int] = (),
-    quoted: Iterable[Span] = (),
+    whole: Container[int],
+    quoted: Iterable[Span],
 ) -> Iterator[list[Span]]:
     """Each with its prerequisites, best first, less the `whole` messages and the `quoted` spans."""
     shown: dict[tuple[int, int], list[Span]] = defaultdict(list)
@@ -151,6 +155,7 @@ def best_passages(
 
     scores, prerequisites = ranking.scores, Prerequisites(index.history, index.step_of, in_turns=False)
     texts, labelled, misfits = set[str](), set[Part](), 0
+    look_alikes = LookAlikes(query)
     above = np.flatnonzero(scores > FLOOR * scores.max(initial=0))
     if len(above) > CANDIDATES:
         # A common word matches every passage, and only the best few are worth sorting.
@@ -160,7 +165,9 @@ def best_passages(
         if room < 2 * LABEL_TOKENS or misfits > MOST_MISFITS:
             return
         passage = index.passage(index.everything.spans[n])
-        if not passage or not is_new(passage) or (text := _text(passage).strip()) in texts:
+        if not passage or not is_new(passage) or look_alikes.holds(passage.part):
+            continue
+        if (text := _text(passage).strip()) in texts:
             continue
         # Only the best match brings its corrections, since those of every match would pull in the whole chat.
         group = [

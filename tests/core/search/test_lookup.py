@@ -10,7 +10,7 @@ from openai import OpenAI
 from langchain_context_budget import ConfigurationError, ContextBudget, with_budget
 from tests.support import agents
 from tests.support.completions import completions
-from tests.support.conversations import assert_valid, extends, history, shape, text
+from tests.support.conversations import assert_valid, extends, history, shape, step, text
 from tests.support.models import ScriptedModel
 
 FACT = "The zeppelin was leased from Orla for the regatta."
@@ -66,6 +66,22 @@ def test_tool_output_is_looked_up_in_the_tool_role_under_its_call(model, recall)
     assert [message.type for message in request if FACT in message.text] == ["tool"]
     above = request[-2].text.partition(FACT)[0]
     assert above[above.rindex("[#") :].startswith("[#7 read(page=2, words=150)")
+
+
+@pytest.mark.parametrize(
+    ("asked", "quoted"),
+    [
+        ("What did the zeppelin kite of order W24327 cost?", ["W24327"]),
+        ("What did the zeppelin kite of order W99999 cost?", []),
+        ("What did the zeppelin kite cost?", ["W24327", "W81408"]),
+    ],
+)
+def test_a_message_that_names_a_record_is_not_shown_the_same_thing_in_another(asked, quoted):
+    orders = {"W24327": "zeppelin kite, cost 12", "W81408": "zeppelin kite, cost 95"}
+    fetched = [message for key, order in orders.items() for message in step("get_order", order, order=key)]
+    task, *work = history(30)
+    request = rig().send([task, *fetched, *work, AIMessage("Read."), HumanMessage(asked)])
+    assert [key for key, order in orders.items() if order in str(shape(request))] == quoted
 
 
 def test_under_the_default_policy_a_lookup_finds_what_the_notes_missed():
