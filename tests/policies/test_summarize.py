@@ -299,3 +299,16 @@ def test_notes_on_a_feed_of_prose_and_tables_have_no_gaps_and_stay_in_order(narr
     agent.run()
     pages = [page for request in agent.model.asked_for_notes for page in pages_named(request)]
     assert len(pages) > 25 and pages == [*range(len(pages))]
+
+
+def test_what_the_agent_said_outlasts_the_rows_and_is_not_left_for_a_late_note():
+    def said(page):
+        # On the first pages it says what it found, so they get no notes. Later it says nothing of them.
+        return f"Found {read.func(page - 1, 400)[7:90]}" if 0 < page < 5 else f"On to {page}."
+
+    agent = noting([calling(page, words=400, content=said(page)) for page in range(70)], window=6_000)
+    agent.run()
+    shown = everything(agent.model.requests[-1])
+    assert all(said(page) in shown for page in range(5)) and "read(page=1," not in shown
+    spans = [[*map(int, span)] for span in re.findall(r"\[#(\d+)-(\d+) in the model's own notes", shown)]
+    assert len(spans) > 3 and all(a[1] < b[0] for a, b in itertools.pairwise(spans))

@@ -136,6 +136,9 @@ class Plan:
     def detail(self, position: int) -> str:
         return self.details[position : position + 1] or Detail.FOLDED
 
+    def has_notes_on(self, position: int) -> bool:
+        return any(note.start <= position < note.end for note in self.notes)
+
     def sends(self, position: int) -> bool:
         """Whether the step at this position is sure to be sent as messages of its own."""
         return position >= self.end or any(

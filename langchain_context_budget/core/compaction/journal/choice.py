@@ -65,7 +65,10 @@ class Choice:
         self._take_steps(exchanges, EXCHANGES * talk_room)
         # A closing reply is shown with its request or not at all.
         closing = {step for reply in old.replies.values() for step in reply}
-        remarks = [entry for entry in own if entry.step not in closing]
+        # Words that a note covers give way first. A late note on others would put old facts after newer ones.
+        remarks = sorted(
+            (e for e in own if e.step not in closing), key=lambda e: old.previous.has_notes_on(e.position)
+        )
         self._take(([entry] for entry in remarks), Detail.WHOLE, AGENT_WORDS * left)
         self._take_newest([e for e in old.long if old.was(e) != Detail.FOLDED], Detail.ROW, LONG_ROWS * left)
         self._take(([entry] for entry in remarks), Detail.WHOLE, inf)

@@ -12,7 +12,7 @@ from langchain_context_budget.core.compaction.policy import Compaction
 from langchain_context_budget.core.conversation.entries import Entry
 from langchain_context_budget.core.conversation.exchanges import is_output
 from langchain_context_budget.core.conversation.labels import RECALL_TOOL
-from langchain_context_budget.core.conversation.outcomes import SHORT_RESULT
+from langchain_context_budget.core.conversation.outcomes import SHORT_RESULT, ending
 from langchain_context_budget.core.conversation.parts import calls_of
 from langchain_context_budget.core.conversation.steps import Step
 from langchain_context_budget.core.results.digester import Digest
@@ -128,13 +128,18 @@ class Old:
                 [e for e in journal.entries([journal.step_at(newer)]) if e.position == newer] if newer else []
             )
         if entry.step not in self.replies:
-            # The agent's words lead up to its calls.
-            return [own for own in journal.entries([entry.step]) if own.call]
+            # The agent's words lead up to its calls, which would seem open without their outcomes.
+            return [own for own in journal.entries([entry.step]) if own.call and self._has_outcome(own)]
         # A short reply, such as "yes", makes no sense without what it answers.
         asked = (
             [journal.step_at(entry.position - 1)] if entry.position and len(entry.text) <= SHORT_REPLY else []
         )
         return [e for e in journal.entries([*asked, *self.replies[entry.step]]) if not e.call]
+
+    def _has_outcome(self, result: Entry) -> bool:
+        """Whether a row would say more of how the call ended than the count of folded calls does."""
+        is_plain_read = result.is_long and result.call and not self.journal.later.effect(result.call).writes
+        return not is_plain_read or result.failed or bool(ending(result.text, False))
 
     @cached_property
     def replies(self) -> dict[Step, list[Step]]:
