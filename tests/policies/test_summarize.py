@@ -312,3 +312,19 @@ def test_what_the_agent_said_outlasts_the_rows_and_is_not_left_for_a_late_note()
     assert all(said(page) in shown for page in range(5)) and "read(page=1," not in shown
     spans = [[*map(int, span)] for span in re.findall(r"\[#(\d+)-(\d+) in the model's own notes", shown)]
     assert len(spans) > 3 and all(a[1] < b[0] for a, b in itertools.pairwise(spans))
+
+
+def test_a_note_that_reaches_back_past_earlier_ones_says_so():
+    def feed(page, words):
+        # The first page is a table, whose digest stays until later tables push it out.
+        jobs = [{"job": f"job_{page}_{n}", "queue": f"queue {n} of {page}", "ms": 37 * n} for n in range(25)]
+        return json.dumps(jobs) if page == 0 or page > 8 else text(words, page)
+
+    agent = noting(reading_script(20, 400), window=6_000, tools=[read.model_copy(update={"func": feed})])
+    agent.run()
+    label = r"\[#(\d+)-(\d+) in the model's own notes[^;\]]*(; some of it is older)?"
+    pairs = [
+        p for sent in agent.model.requests for p in itertools.pairwise(re.findall(label, everything(sent)))
+    ]
+    assert any(note[2] for _, note in pairs)
+    assert all(bool(note[2]) == (int(note[0]) <= int(above[1])) for above, note in pairs)

@@ -139,8 +139,10 @@ def fold(start: int, end: int, tools: Counter[str], said: Counter[str], failed: 
     return f"[#{references(start, end)} also held, not listed: {', '.join(held)}{how}]"
 
 
-def notes(text: str, start: int, end: int) -> str:
-    heading = f"[#{references(start, end)} in the model's own notes, taken from the full text]"
+def notes(text: str, start: int, end: int, is_late: bool = False) -> str:
+    """A late note covers a result that stayed while earlier notes were taken on newer ones."""
+    warning = "; some of it is older than the notes above" * is_late
+    heading = f"[#{references(start, end)} in the model's own notes, taken from the full text{warning}]"
     return f"{heading}\n{escape_labels(text)}"
 
 

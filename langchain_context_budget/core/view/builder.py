@@ -203,7 +203,11 @@ class ViewBuilder(MessageSequence):
         """The unwritten notes that end by this position, keyed by where they sort among the entries."""
         due = [note for note in self._notes if note.end <= end]
         self._notes = [note for note in self._notes if note.end > end]
-        return {n.end - 1 / (k + 2): labels.notes(n.text, n.start, n.end) for k, n in enumerate(due)}
+        shown = self._shown.notes[self._shown.hidden_notes :]
+        late = {note for above, note in pairwise(shown) if note.start < above.end}
+        return {
+            n.end - 1 / (k + 2): labels.notes(n.text, n.start, n.end, n in late) for k, n in enumerate(due)
+        }
 
     def _write_notes(self, end: int) -> None:
         """Writes the notes that no journal message holds. They are a model's, so never a user message."""
