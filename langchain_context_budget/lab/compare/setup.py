@@ -20,7 +20,7 @@ from langchain_context_budget.lab.compare.recording import Recording
 from langchain_context_budget.lab.compare.results import UNTRIMMED
 from langchain_context_budget.lab.inputs import Conversation
 from langchain_context_budget.lab.inputs.left_out import left_out_notes
-from langchain_context_budget.lab.inputs.thread_session import session_from_thread
+from langchain_context_budget.lab.inputs.threads.session import session_from_thread
 from langchain_context_budget.lab.saving import pooled, savings_of
 from langchain_context_budget.middleware.runner import Runner
 from langchain_context_budget.policies import Summarize

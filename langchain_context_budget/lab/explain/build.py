@@ -13,9 +13,9 @@ from langchain_context_budget.lab.explain.find import Trail, holds
 from langchain_context_budget.lab.explain.remedies import compactions_of
 from langchain_context_budget.lab.explain.rows import rows_of
 from langchain_context_budget.lab.inputs import Conversation, load_conversations, load_thread
-from langchain_context_budget.lab.inputs.doubts import NO_RECORD, doubt_of
-from langchain_context_budget.lab.inputs.thread import confirms_system, stamps_of, view_at
-from langchain_context_budget.lab.inputs.thread_session import session_from_thread
+from langchain_context_budget.lab.inputs.threads.doubts import NO_RECORD, doubt_of
+from langchain_context_budget.lab.inputs.threads.session import session_from_thread
+from langchain_context_budget.lab.inputs.threads.thread import confirms_system, stamps_of, view_at
 from langchain_context_budget.lab.wording import counted, listed
 
 _NOT_REBUILT = (

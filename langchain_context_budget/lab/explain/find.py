@@ -17,8 +17,8 @@ from langchain_context_budget.core.state.stamp import Stamp
 from langchain_context_budget.core.view.view import View
 from langchain_context_budget.lab.explain.remedies import Loss
 from langchain_context_budget.lab.inputs import Conversation
-from langchain_context_budget.lab.inputs.doubts import NO_RECORD, Doubt, doubt_of, has_sealed_notes
-from langchain_context_budget.lab.inputs.thread import confirms_system, omitted_in, view_at
+from langchain_context_budget.lab.inputs.threads.doubts import NO_RECORD, Doubt, doubt_of, has_sealed_notes
+from langchain_context_budget.lab.inputs.threads.thread import confirms_system, omitted_in, view_at
 from langchain_context_budget.lab.wording import listed
 
 

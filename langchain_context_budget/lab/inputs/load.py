@@ -20,7 +20,7 @@ from langchain_context_budget.lab.inputs.formats.overlap import counted_once
 from langchain_context_budget.lab.inputs.left_out import LeftOut
 from langchain_context_budget.lab.inputs.manifest import frozen_captures
 from langchain_context_budget.lab.inputs.session import Session
-from langchain_context_budget.lab.inputs.thread_session import session_from_thread
+from langchain_context_budget.lab.inputs.threads.session import session_from_thread
 from langchain_context_budget.lab.wording import listed
 
 _POSTGRES = re.compile(r"postgres(?:ql)?(?:\+\w+)?:/", re.IGNORECASE)

@@ -3,7 +3,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langchain_context_budget.lab.inputs import load_sessions, load_thread
-from langchain_context_budget.lab.inputs.thread import stamps_of, view_at
+from langchain_context_budget.lab.inputs.threads.thread import stamps_of, view_at
 from langchain_context_budget.lab.report import build_report
 from tests.support.agents import config, rig
 from tests.support.captures import capturing

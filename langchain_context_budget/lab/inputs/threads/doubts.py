@@ -8,7 +8,7 @@ from langchain_context_budget.core.state.plan import LAYOUT
 from langchain_context_budget.core.state.short_form import STAMP_FORMAT
 from langchain_context_budget.core.state.stamp import Stamp
 from langchain_context_budget.core.view.view import View
-from langchain_context_budget.lab.inputs.thread import confirms
+from langchain_context_budget.lab.inputs.threads.thread import confirms
 
 _CAPTURE = "A capture with content shows what was sent."
 

@@ -28,7 +28,6 @@ from langchain_context_budget.lab.inputs.conversation_session import (
     total_of,
     unrecorded_item,
 )
-from langchain_context_budget.lab.inputs.doubts import NO_RECORD, doubt_of
 from langchain_context_budget.lab.inputs.fetches import Refetches
 from langchain_context_budget.lab.inputs.left_out import LeftOut
 from langchain_context_budget.lab.inputs.session import (
@@ -39,7 +38,8 @@ from langchain_context_budget.lab.inputs.session import (
     Session,
     apportion,
 )
-from langchain_context_budget.lab.inputs.thread import omitted_in, stamps_of, view_at, views_before
+from langchain_context_budget.lab.inputs.threads.doubts import NO_RECORD, doubt_of
+from langchain_context_budget.lab.inputs.threads.thread import omitted_in, stamps_of, view_at, views_before
 from langchain_context_budget.lab.wording import counted
 
 _NOTE = (

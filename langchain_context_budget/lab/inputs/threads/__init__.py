@@ -1,0 +1,1 @@
+"""Rebuilds the calls of a stored thread from the stamps on its replies."""
