@@ -495,6 +495,7 @@ def test_a_call_whose_message_was_edited_since_says_so(page, open_report):
     stored = rig(reading_script(2)).run()
     stored[4] = stored[4].model_copy(update={"content": "Edited."})
     open_report("", stored)
-    assert "differs from what is stored" in page.locator("#call-fates").text_content()
+    expect(page.locator("#call-fates")).to_contain_text("differs from what is stored")
     page.locator("#earlier").click()
+    is_at(page, "Call 2 of 3")
     assert "Unconfirmed" not in page.locator("#call-fates").text_content()
