@@ -21,7 +21,8 @@ _CLOSING = re.compile(rf"(?:\n{words.ENVELOPE}){{0,6}}\Z")
 
 def has_failed(step: Step, position: int) -> bool:
     """Whether the message is marked as an error, as LangChain marks a call that raised or was rejected."""
-    return getattr(step.messages[step.positions.index(position)], "status", None) == "error"
+    # Not `getattr`, which is slow on a pydantic model that lacks the field.
+    return vars(step.messages[step.positions.index(position)]).get("status") == "error"
 
 
 def outcome(step: Step, result: Part) -> list[Passage]:

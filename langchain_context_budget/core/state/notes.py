@@ -34,6 +34,9 @@ class Note(NamedTuple):
     text: str = ""
     """Empty until it is opened. Only the summary of an older layout is stored with it."""
 
+    def covers(self, position: int) -> bool:
+        return self.start <= position < self.end
+
 
 _opened: LRUCache[object, tuple[Note, ...]] = LRUCache(512)
 _lock = threading.Lock()

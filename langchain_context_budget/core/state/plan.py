@@ -137,7 +137,7 @@ class Plan:
         return self.details[position : position + 1] or Detail.FOLDED
 
     def has_notes_on(self, position: int) -> bool:
-        return any(note.start <= position < note.end for note in self.notes)
+        return any(note.covers(position) for note in self.notes)
 
     def sends(self, position: int) -> bool:
         """Whether the step at this position is sure to be sent as messages of its own."""

@@ -45,6 +45,7 @@ class ViewBuilder(MessageSequence):
         self._explained = False
         """Whether the request has said yet that something is left out."""
         self._notes = [] if start.reached else [*self._shown.notes[self._shown.hidden_notes :]]
+        self._late = {note for above, note in pairwise(self._notes) if note.start < above.end}
         self._lookups = {lookup.before: lookup for lookup in self._shown.lookups}
 
     def show(self, step: Step, form: Form = Form.WHOLE, spans: Sequence[Span] = ()) -> None:
@@ -203,10 +204,9 @@ class ViewBuilder(MessageSequence):
         """The unwritten notes that end by this position, keyed by where they sort among the entries."""
         due = [note for note in self._notes if note.end <= end]
         self._notes = [note for note in self._notes if note.end > end]
-        shown = self._shown.notes[self._shown.hidden_notes :]
-        late = {note for above, note in pairwise(shown) if note.start < above.end}
         return {
-            n.end - 1 / (k + 2): labels.notes(n.text, n.start, n.end, n in late) for k, n in enumerate(due)
+            n.end - 1 / (k + 2): labels.notes(n.text, n.start, n.end, n in self._late)
+            for k, n in enumerate(due)
         }
 
     def _write_notes(self, end: int) -> None:

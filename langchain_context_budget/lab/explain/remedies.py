@@ -97,7 +97,7 @@ class Loss:
 
     def _notes(self) -> str:
         plan, shown = self.view.plan or Plan(), shown_notes(self.view)
-        covering = [note for note in plan.notes if note.start <= self.position < note.end]
+        covering = [note for note in plan.notes if note.covers(self.position)]
         if not covering:
             is_owed = self.position in range(*plan.owed or (0, 0))
             return " Notes on it were still to be written." if is_owed else ""

@@ -105,8 +105,12 @@ class Notebook:
         ]
         try:
             merges, end = self._are_shown and self._are_full(), writer.follow_up_end
-            task = self._task(fresh, end, focus, merges, writer.follow_up_room) if fresh else None
-            if task and writer.follow_up and not self.error:
+            if (
+                fresh
+                and writer.follow_up
+                and not self.error
+                and (task := self._task(fresh, end, focus, merges, writer.follow_up_room))
+            ):
                 text = writer.follow_up(AUTOMATIC + task)
                 # A model that answers with a tool call gives no text, and is asked again without its tools.
                 if text or not writer.may_ask:
@@ -123,11 +127,10 @@ class Notebook:
                     break
                 merges = self._are_full() and self._size(self.notes) < writer.budget / 3
                 measured, batch = self._batch(rest, pins, writer, self.notes if merges else ())
-                end, room = (
-                    batch[-1].step.end if batch else 0,
-                    writer.budget - measured.total,
-                )
-                if not (task := self._task(batch, end, focus, merges, room, False) if batch else None):
+                if not batch:
+                    continue
+                end, room = batch[-1].step.end, writer.budget - measured.total
+                if not (task := self._task(batch, end, focus, merges, room, shows_notes=False)):
                     # Where no call may be made up, a journal needs the whole step to carry it.
                     self._asked.update(entry.position for entry in batch)
                     continue
@@ -154,7 +157,7 @@ class Notebook:
         def is_due(entry: Entry) -> bool:
             # A note covers all the agent's words in its range, even those that stayed for a while.
             may_be_noted = not self._is_current or (not entry.call and entry.role == "ai")
-            is_noted = may_be_noted and any(n.start <= entry.position < n.end for n in self.notes)
+            is_noted = may_be_noted and any(note.covers(entry.position) for note in self.notes)
             is_leaving = choice.was_held(entry) and not is_noted
             return entry.position not in self._asked and (is_leaving or entry.position in owed)
 
